@@ -1,0 +1,51 @@
+"""Value-based reinforcement learning on one actor-learner pipeline."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from qflock.errors import BadInput, RunFailed
+
+if TYPE_CHECKING:
+    from qflock.experience.episodes import Episode
+    from qflock.launch.training import resume, train
+    from qflock.learner.progress import Progress
+    from qflock.policy import Policy
+    from qflock.results import Run, episodes, evaluate, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "Episode",
+    "Policy",
+    "Progress",
+    "Run",
+    "RunFailed",
+    "episodes",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+# Names are imported on first use, so that `qflock --help` and each service load only what they need.
+_MODULES = {
+    "Episode": "experience.episodes",
+    "Policy": "policy",
+    "Progress": "learner.progress",
+    "Run": "results",
+    "episodes": "results",
+    "evaluate": "results",
+    "load": "results",
+    "resume": "launch.training",
+    "train": "launch.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'qflock' has no attribute {name!r}")
+    return getattr(import_module(f"qflock.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from qflock.cli.main import app
+
+app(prog_name="qflock")

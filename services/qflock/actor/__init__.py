@@ -1,0 +1,1 @@
+"""The actor: steps environments ε-greedily and turns the steps into chunks."""

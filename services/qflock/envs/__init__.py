@@ -1,0 +1,1 @@
+"""Adapters that step many environments at once."""

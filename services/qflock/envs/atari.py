@@ -1,0 +1,110 @@
+"""Steps Atari games in the emulator's own batched code: 4 frames a step, 84×84 grey, raw rewards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ale_py.env import AtariEnv
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.envs.registration import EnvSpec
+
+from qflock.arrays import Array
+from qflock.errors import BadInput
+from qflock.experience.chunk import EVENT, Rows
+from qflock.experience.spaces import Space
+from qflock.job import Task
+from qflock.settings.schema import Settings
+
+ACTION_REPEAT = 4
+_KWARGS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+
+
+def is_native(spec: EnvSpec, settings: Settings) -> bool:
+    return settings.atari.native and spec.entry_point is AtariEnv
+
+
+def describe(spec: EnvSpec, settings: Settings) -> Task:
+    simulator = AtariSimulator(spec, settings, 1)
+    return Task(
+        observation=Space(kind="numbers", shape=(84, 84), dtype="uint8"),
+        action=Space(kind="categories", starts=(0,), sizes=(simulator.action_count,)),
+        atari=True,
+        time_limit=_options(spec, settings).get("max_num_frames_per_episode", 108_000) // ACTION_REPEAT,
+    )
+
+
+def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
+    assert not isinstance(settings.env_kwargs, str)
+    # The id's own frame skip is replaced, so that a step means the same for every id.
+    options = {key: value for key, value in spec.kwargs.items() if key != "frameskip"} | settings.env_kwargs
+    refused = [f"env_kwargs.{key}" for key in options if key not in ("game", *_KWARGS)]
+    if settings.wrappers or spec.additional_wrappers:
+        refused.append("wrappers")
+    if refused:
+        raise BadInput(
+            f"{refused[0]}: the batched Atari emulator takes no wrappers, and only the arguments "
+            f"{', '.join(_KWARGS)}. Set atari.native=false to use the game as Gymnasium makes it"
+        )
+    if limit := settings.max_episode_steps or spec.max_episode_steps:
+        options["max_num_frames_per_episode"] = limit * ACTION_REPEAT
+    return options
+
+
+class AtariSimulator:
+    def __init__(self, spec: EnvSpec, settings: Settings, count: int) -> None:
+        # Life losses are read from `info`: the emulator's own options for them would reset the
+        # whole game, or spoil the final observation.
+        try:
+            self.emulator = AtariVectorEnv(
+                num_envs=count,
+                num_threads=1,
+                frameskip=ACTION_REPEAT,
+                stack_num=1,
+                noop_max=settings.atari.noop_max,
+                autoreset_mode="SameStep",
+                reward_clipping=False,
+                use_fire_reset=False,
+                **_options(spec, settings),
+            )
+        except TypeError as error:
+            raise BadInput(f"env_kwargs: the Atari emulator refuses {settings.env_kwargs}") from error
+        self.action_count = len(self.emulator.ale.get_action_set())
+        self._lives = np.zeros(count, np.int32)
+
+    def reset(self, seeds: Sequence[int]) -> Rows:
+        frames: Array
+        frames, info = self.emulator.reset(seed=np.array(seeds))
+        self._lives = info["lives"]
+        return self._rows(frames, first=True)
+
+    def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
+        """The emulator can only step every game, so those outside `lanes` idle for a step."""
+        everyone = np.zeros(len(self._lives), np.int64)
+        everyone[lanes] = actions
+        frames, rewards, terminated, truncated, info = self.emulator.step(everyone)
+        ended = terminated | truncated
+        starts = None
+        if ended[lanes].any():
+            starts = self._rows(frames[lanes[ended[lanes]]], first=True)
+            frames[ended] = info["final_obs"][ended]
+        # When a game ends, `lives` already belongs to the next one.
+        life_lost = (info["lives"] < self._lives) & ~ended
+        self._lives = info["lives"]
+        arrivals = self._rows(
+            frames,
+            action=everyone,
+            reward=rewards,
+            terminated=terminated,
+            truncated=truncated,
+            life_lost=life_lost,
+        )
+        return arrivals.select(lanes), starts
+
+    def _rows(self, frames: Array, **fields: Any) -> Rows:
+        events = np.zeros(len(frames), EVENT)
+        for name, values in fields.items():
+            events[name] = values
+        return Rows(frames.reshape(len(frames), -1), events, np.ones((len(frames), self.action_count), bool))
+
+    def close(self) -> None:
+        self.emulator.close()

@@ -1,0 +1,73 @@
+"""Looks at an environment once, to learn its spaces or refuse it."""
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from qflock.arrays import Array
+from qflock.envs import atari
+from qflock.envs.making import find_spec, make
+from qflock.errors import BadInput
+from qflock.experience.spaces import Actions, Space
+from qflock.job import Job, Task
+from qflock.settings.schema import Settings
+
+MAX_ACTIONS = 65_536
+
+
+def describe(spec: EnvSpec, settings: Settings) -> Task:
+    if atari.is_native(spec, settings):
+        return atari.describe(spec, settings)
+    with make(spec, settings) as env:
+        action = _convert(env.action_space, "action")
+        observation = _convert(env.observation_space, "observation")
+    if (count := Actions(action).count) > MAX_ACTIONS:
+        raise BadInput(f"env: it has {count:,} actions, and the limit is {MAX_ACTIONS:,}")
+    time_limit = settings.max_episode_steps or spec.max_episode_steps
+    return Task(observation=observation, action=action, time_limit=time_limit)
+
+
+def matching_spec(job: Job) -> EnvSpec:
+    """The environment of a stored job, provided that it still has the spaces it was trained on."""
+    spec = find_spec(job.settings)
+    task = describe(spec, job.settings)
+    if (task.observation, task.action) != (job.task.observation, job.task.action):
+        raise BadInput("env: its observation or action space is not the one that this run was trained on")
+    return spec
+
+
+def _convert(space: spaces.Space[object], role: str) -> Space:
+    match space:
+        case spaces.Discrete():
+            return Space(kind="categories", starts=(int(space.start),), sizes=(int(space.n),))
+        case spaces.MultiDiscrete():
+            return _categories(space, space.start, space.nvec)
+        case spaces.MultiBinary() if role == "action":
+            return _categories(space, np.zeros(space.shape, int), np.full(space.shape, 2))
+        case spaces.Box() if role == "action":
+            raise BadInput(
+                f"env: its action space is continuous, {space}. qflock learns a value for each action, so "
+                "it needs discrete actions; a wrapper such as DiscretizeAction can supply them"
+            )
+        case spaces.Box() | spaces.MultiBinary():
+            return Space(kind="numbers", shape=space.shape, dtype=np.dtype(space.dtype).name)
+        case spaces.Tuple() if space.spaces:
+            parts = tuple(_convert(part, role) for part in space.spaces)
+            return Space(kind="tuple", keys=tuple(range(len(parts))), parts=parts)
+        case spaces.Dict() if space.spaces:
+            parts = tuple(_convert(part, role) for part in space.values())
+            return Space(kind="dict", keys=tuple(space.keys()), parts=parts)
+    raise BadInput(
+        f"env: the {role} space {space} is not supported. Use Box, Discrete, MultiDiscrete or "
+        "MultiBinary, alone or inside a Tuple or Dict"
+    )
+
+
+def _categories(space: spaces.Space[object], starts: Array, sizes: Array) -> Space:
+    return Space(
+        kind="categories",
+        shape=sizes.shape,
+        dtype=np.dtype(space.dtype).name,
+        starts=starts.ravel().tolist(),
+        sizes=sizes.ravel().tolist(),
+    )

@@ -1,0 +1,63 @@
+"""Many environments side by side, each restarted as soon as its episode ends."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from qflock.arrays import Array
+from qflock.envs.atari import AtariSimulator
+from qflock.envs.generic import GymSimulator
+from qflock.envs.making import blaming_the_environment
+from qflock.experience.chunk import Rows, ends_episode
+from qflock.job import Job
+
+
+class Simulator(Protocol):
+    def reset(self, seeds: Sequence[int]) -> Rows:
+        """Start an episode in every lane."""
+
+    def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
+        """The row that each of `lanes` arrives at, and the first rows of any episodes that then start.
+
+        A lane that is left out must be reset before it is stepped again.
+        """
+
+    def close(self) -> None: ...
+
+
+class Lanes:
+    """A simulator, with what the policy needs of each lane: its newest observations and its mask."""
+
+    def __init__(self, spec: EnvSpec, job: Job, count: int) -> None:
+        self._simulator: Simulator = (
+            AtariSimulator(spec, job.settings, count) if job.task.atari else GymSimulator(spec, job, count)
+        )
+        self.all = np.arange(count)
+        self.stacks = np.zeros((count, job.settings.frame_stack, job.layout.width), np.uint8)
+        self.masks = np.ones((count, job.actions.count), bool)
+
+    def reset(self, seeds: Sequence[int]) -> Rows:
+        with blaming_the_environment():
+            starts = self._simulator.reset(seeds)
+        self._show(self.all, starts, fresh=True)
+        return starts
+
+    def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
+        with blaming_the_environment():
+            arrivals, starts = self._simulator.step(lanes, actions)
+        self._show(lanes, arrivals, fresh=False)
+        if starts:
+            self._show(lanes[ends_episode(arrivals.events)], starts, fresh=True)
+        return arrivals, starts
+
+    def _show(self, lanes: Array, rows: Rows, fresh: bool) -> None:
+        if self.stacks.shape[1] > 1:
+            self.stacks[lanes, :-1] = 0 if fresh else self.stacks[lanes, 1:]
+        self.stacks[lanes, -1] = rows.observations
+        self.masks[lanes] = rows.masks
+
+    def close(self) -> None:
+        with blaming_the_environment():
+            self._simulator.close()

@@ -1,0 +1,38 @@
+"""A job: everything that a role must know to do its part."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from qflock.experience.spaces import Actions, Layout, Space
+from qflock.settings.live import restore, storable
+from qflock.settings.schema import Settings
+
+
+class Task(BaseModel):
+    """What the environment looks like from outside."""
+
+    model_config = ConfigDict(frozen=True)
+
+    observation: Space
+    action: Space
+    atari: bool = False
+    time_limit: int | None = None
+
+
+class Job:
+    def __init__(self, settings: Settings, task: Task) -> None:
+        self.settings = settings
+        self.task = task
+        self.layout = Layout(task.observation)
+        self.actions = Actions(task.action)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, without addresses or live objects."""
+        return {"settings": storable(self.settings), "task": self.task.model_dump(mode="json")}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], given: Mapping[str, Any] | None = None) -> Self:
+        """The stored job, with `given` settings laid over it."""
+        return cls(restore(data["settings"], given or {}), Task.model_validate(data["task"]))

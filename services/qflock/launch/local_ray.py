@@ -1,0 +1,52 @@
+"""The one way in which qflock starts Ray. Left to itself, Ray is not confined to this machine."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from pathlib import Path
+
+_LONGEST_SCRATCH = 36  # Ray adds about 70 bytes, and a Unix socket's path may have 107.
+
+
+def make_scratch() -> Path:
+    """A private folder for Ray's sockets and logs."""
+    usual = tempfile.gettempdir()
+    short = len(os.fsencode(usual)) + len("/qflock-12345678") <= _LONGEST_SCRATCH
+    return Path(tempfile.mkdtemp(prefix="qflock-", dir=usual if short else "/tmp"))
+
+
+def start_ray(scratch: Path) -> None:
+    """Start a Ray that uses only loopback, and writes only under `scratch`.
+
+    It rewrites this process's environment, so give it a process of its own.
+    """
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray reads its network settings on import, so it must not be imported yet")
+    # Without this file, Ray's head asks the cloud metadata addresses where it is, whatever else is set.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    os.environ.update(
+        HOME=str(scratch),
+        PYTHONUSERBASE=site.getuserbase(),  # Packages installed with --user are found through HOME.
+        RAY_TMPDIR=str(scratch),
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Listen on loopback alone. It works on Linux too.
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # Under `uv run`, Ray would copy the project and reinstall it.
+    )
+    os.chdir(scratch)  # Ray puts the working directory on its workers' import path.
+    import ray
+
+    ray.init(
+        address="local",
+        num_cpus=0,  # Actors reserve none, so any number of them can start.
+        num_gpus=0,
+        include_dashboard=False,
+        logging_level=logging.ERROR,
+        object_store_memory=80 << 20,  # Nothing travels this way; it is Ray's least.
+        _plasma_directory=str(scratch),  # /dev/shm may be smaller than that.
+        _temp_dir=str(scratch),
+    )

@@ -1,0 +1,67 @@
+"""One process, in which the actor and the learner take turns. A seed decides every bit of the result."""
+
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from qflock.actor.actor import Actor
+from qflock.arrays import Weights
+from qflock.errors import RunFailed
+from qflock.evaluation import Evaluator
+from qflock.experience import codec
+from qflock.experience.chunk import Position, subscription_id
+from qflock.job import Job
+from qflock.learner.credit import Credit
+from qflock.learner.feed import Delivery, Feed
+from qflock.learner.judge import Play
+from qflock.store.checkpoint import Ledger
+
+
+class LockStepFeed:
+    def __init__(self, spec: EnvSpec, job: Job, ledger: Ledger) -> None:
+        self.epoch = ledger.epoch + 1
+        subscription = subscription_id(self.epoch, 0)
+        self._actor = Actor(spec, job, subscription)
+        self._credit = Credit(job.settings, ledger.steps)
+        self._credit.join(subscription)
+        self.close = self._actor.close
+
+    def actor_count(self) -> int:
+        return 1
+
+    def publish(self, version: int, weights: Weights) -> None:
+        self._actor.load(version, weights)
+
+    def take(self, limit: int) -> Delivery:
+        self._credit.limit = limit
+        if not (grant := self._credit.grant()):
+            raise RunFailed(f"the method allows no step past {limit:,}, so the run cannot go on")
+        (chunk,) = self._actor.collect(grant.position, grant.steps)
+        self._credit.consume(grant.subscription, chunk.steps)
+        data = codec.encode(chunk)
+        return Delivery(Position(self.epoch, chunk.sequence + 1), data, chunk)
+
+    def trim(self, through: Position) -> None:
+        """There is no log."""
+
+
+class LockStep:
+    def __init__(self, spec: EnvSpec, job: Job) -> None:
+        self._spec, self._job = spec, job
+        self._stack = ExitStack()
+        self.close = self._stack.close
+        self.play: Play | None = self._play if job.settings.eval.episodes else None
+
+    def ready(self) -> None:
+        if episodes := self._job.settings.eval.episodes:
+            self._evaluator = self._stack.enter_context(closing(Evaluator(self._spec, self._job, episodes)))
+
+    def connect(self, run: str, ledger: Ledger) -> Feed:
+        return self._stack.enter_context(closing(LockStepFeed(self._spec, self._job, ledger)))
+
+    def _play(self, weights: Weights, rng: np.random.Generator, epsilon: float) -> Future[list[float]]:
+        done: Future[list[float]] = Future()
+        done.set_result(self._evaluator.returns(weights, rng, epsilon))
+        return done

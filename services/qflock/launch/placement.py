@@ -1,0 +1,21 @@
+"""What the launcher asks of a placement."""
+
+from typing import Protocol
+
+from qflock.learner.feed import Feed
+from qflock.learner.judge import Play
+from qflock.store.checkpoint import Ledger
+
+
+class Placement(Protocol):
+    """Making one starts whatever is slow to start, without waiting for it."""
+
+    play: Play | None
+
+    def ready(self) -> None:
+        """Raise now, before anything is written, if a service cannot start."""
+
+    def connect(self, run: str, ledger: Ledger) -> Feed:
+        """Set the actors to work in a new epoch."""
+
+    def close(self) -> None: ...

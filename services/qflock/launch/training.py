@@ -1,0 +1,156 @@
+"""`train` and `resume`: from a request to a running learner."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from typing import Any, TypeAlias
+
+from gymnasium.envs.registration import EnvSpec
+from prometheus_client import CollectorRegistry
+
+from qflock import methods
+from qflock.display import showing
+from qflock.envs.describing import describe, matching_spec
+from qflock.envs.making import find_spec
+from qflock.errors import BadInput
+from qflock.interrupts import Interrupts
+from qflock.job import Job
+from qflock.launch.placement import Placement
+from qflock.learner.judge import Judge
+from qflock.learner.learner import Learner
+from qflock.learner.meter import Meter
+from qflock.learner.progress import Progress
+from qflock.results import Run
+from qflock.settings import defaults
+from qflock.settings.changing import RESUME_KEYS, refuse_changes
+from qflock.settings.live import restore, with_class_names
+from qflock.settings.reading import from_target, merge
+from qflock.settings.schema import validate
+from qflock.store import recorder, segments
+from qflock.store.checkpoint import Checkpoint, Ledger
+from qflock.store.directory import RunDirectory
+from qflock.telemetry import exported
+
+Callback: TypeAlias = Callable[[Progress], object]
+
+
+def train(
+    target: Any = None,
+    /,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    callback: Callback | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a policy.
+
+    Args:
+        target: A Gymnasium id, `module:Id`, a YAML file of settings, or a maker of environments.
+        out: The run directory, which must be new or empty. By default, a new one under runs/.
+        callback: Called with a `Progress` for each row of metrics.
+        quiet: Show no progress.
+        settings: As in docs/settings.md. A group is a dict, as in `replay={"capacity": 50_000}`.
+    """
+    started = time.monotonic()
+    given = with_class_names(merge({} if target is None else from_target(target), settings))
+    asked = validate(given)
+    methods.find(asked.algo)
+    if out is not None:
+        recorder.refuse_if_used(RunDirectory(out).path)
+    spec = find_spec(asked)
+    job = defaults.resolve(given, describe(spec, asked))
+
+    def create(stack: ExitStack) -> RunDirectory:
+        directory = RunDirectory(recorder.new_folder(job) if out is None else out)
+        stack.enter_context(recorder.locked(directory))
+        recorder.initialise(directory, job)
+        return directory
+
+    return _run(spec, job, create, None, callback, quiet, started)
+
+
+def resume(
+    directory: str | os.PathLike[str],
+    /,
+    *,
+    callback: Callback | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Carry a run on from its last checkpoint. `steps`, if given, is the new total."""
+    started = time.monotonic()
+    stored = RunDirectory(directory)
+    _, task = stored.identity()
+    with recorder.locked(stored):
+        checkpoint, status = stored.latest_checkpoint(), (stored.summary() or {}).get("status")
+        job = Job(restore(stored.config(), _continuation(stored, status, settings)), task)
+        refuse_changes(checkpoint.settings, job.settings, RESUME_KEYS)
+        defaults.check(job)
+        total, done = job.settings.steps, checkpoint.ledger.steps
+        if total < done and "steps" in settings:
+            raise BadInput(f"steps: it is the new total, and the run already has {done:,} (got {total:,})")
+        further = total > done and (status != "reached" or bool({"steps", "until_return"} & set(settings)))
+        if status in ("finished", "reached") and not further:
+            return Run(stored.path)
+        return _run(matching_spec(job), job, lambda _: stored, checkpoint, callback, quiet, started)
+
+
+def _continuation(stored: RunDirectory, status: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, and those that follow from them."""
+    implied: dict[str, Any] = {"until_return": None} if status == "reached" else {}
+    if {"actors", "envs_per_actor", "chunk_length"} & set(given):
+        implied["window_steps"] = defaults.usual_window(restore(stored.config(), given))
+    return merge(implied, given)
+
+
+def _place(spec: EnvSpec, job: Job) -> Placement:
+    if job.settings.actors:
+        from qflock.launch.distributed import Distributed
+
+        return Distributed(spec, job)
+    from qflock.launch.lockstep import LockStep
+
+    return LockStep(spec, job)
+
+
+def _run(
+    spec: EnvSpec,
+    job: Job,
+    open_directory: Callable[[ExitStack], RunDirectory],
+    start: Checkpoint | None,
+    callback: Callback | None,
+    quiet: bool,
+    started: float,
+) -> Run:
+    settings, interrupts, registry = job.settings, Interrupts(), CollectorRegistry()
+    ledger = start.ledger if start else Ledger()
+    with interrupts.caught(), ExitStack() as stack:
+        stack.enter_context(exported(registry, settings.metrics_port))
+        placement = stack.enter_context(closing(_place(spec, job)))
+        method = stack.enter_context(methods.find(settings.algo).method(job))
+        placement.ready()
+
+        directory = open_directory(stack)
+        if start:
+            method.restore(
+                start.method, directory.chunks(segments.newest(start.segments, 0, method.memory_rows))
+            )
+        feed = placement.connect(directory.identity()[0], ledger)
+        ledger.epoch = feed.epoch
+        meter = Meter(settings, ledger, method, feed, started)
+        registry.register(meter)
+        Learner(
+            job,
+            method,
+            ledger,
+            feed,
+            recorder.Recorder(directory, job, start),
+            Judge(settings, ledger, placement.play),
+            meter,
+            interrupts,
+            callback,
+            stack.enter_context(showing(settings, directory.path, ledger.steps, quiet)),
+        ).run()
+        return Run(directory.path)

@@ -1,0 +1,153 @@
+"""The one training loop, for every method and every placement."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qflock.errors import RunFailed, explain
+from qflock.interrupts import Interrupts
+from qflock.job import Job
+from qflock.learner.feed import Delivery, Feed
+from qflock.learner.judge import Judge, Snapshot
+from qflock.learner.meter import Meter
+from qflock.learner.progress import Progress
+from qflock.methods import Method
+from qflock.policy import Policy
+from qflock.store.checkpoint import Ledger
+from qflock.store.recorder import Recorder
+
+_CHECKPOINT_BYTES = 64 << 20  # of new experience. With the steps and seconds, this bounds the replay log.
+_SHOW_SECONDS = 0.2
+
+
+@dataclass
+class Learner:
+    job: Job
+    method: Method
+    ledger: Ledger
+    feed: Feed
+    recorder: Recorder
+    judge: Judge
+    meter: Meter
+    interrupts: Interrupts
+    callback: Callable[[Progress], object] | None
+    show: Callable[[dict[str, Any]], None]
+
+    def __post_init__(self) -> None:
+        self._settings = self.job.settings
+        self._whole = True  # False while a chunk is half consumed, when nothing may be saved.
+        self._stopping = False
+        self._published_at = self.method.updates
+        self._saved_at = self._shown_at = time.monotonic()
+
+    def run(self) -> None:
+        """Train to the end. However that comes, save what can be saved and write the summary."""
+        try:
+            self._checkpoint()
+            self._train()
+            self._finish()
+        except BaseException as error:
+            with suppress(Exception):  # The first error is the one to report.
+                if self._whole:
+                    self._checkpoint()
+            with suppress(OSError):
+                if isinstance(error, KeyboardInterrupt):
+                    self._summarise("interrupted")
+                else:
+                    self._summarise("failed", error=explain(error))
+            raise
+
+    def _train(self) -> None:
+        self._publish()
+        total = self._settings.steps
+        while self.ledger.steps < total and not self.judge.winner and not self._stopping:
+            with self.meter.timing("waiting"):
+                delivery = self.feed.take(min(total, self.method.horizon() or total))
+            if delivery:
+                self._consume(delivery)
+            if self.method.updates >= self._published_at + self._settings.broadcast_period_updates:
+                self._publish()
+            if self.meter.row_due():
+                self._log()
+            self._evaluate()
+            if self._checkpoint_due():
+                self._checkpoint()
+            if time.monotonic() > self._shown_at + _SHOW_SECONDS:
+                self._show()
+
+    def _consume(self, delivery: Delivery) -> None:
+        with self.interrupts.held():
+            self._whole = False
+            self.meter.count(delivery.chunk)
+            self.ledger.cursor = delivery.position
+            with self.meter.timing("storing"):
+                self.recorder.experience.append(delivery.data, delivery.chunk)
+            with self.meter.timing("training"):
+                self.method.learn(delivery.chunk, self.ledger.steps)
+            self._whole = True
+
+    def _snapshot(self) -> Snapshot:
+        """The only way out for weights, so those that are not finite are never sent or saved."""
+        weights = self.method.weights()
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise RunFailed(
+                f"{self._settings.algo} diverged: its weights are NaN or infinite by step "
+                f"{self.ledger.steps:,}. Try a lower learning_rate"
+            )
+        return Snapshot(self.ledger.steps, weights)
+
+    def _publish(self) -> None:
+        self.ledger.weights_version += 1
+        self.feed.publish(self.ledger.weights_version, self._snapshot().weights)
+        self._published_at = self.method.updates
+
+    def _evaluate(self, wait: bool = False) -> None:
+        if self.judge.wants_snapshot():
+            self.judge.submit(self._snapshot())
+        if verdict := self.judge.verdict(wait):
+            self._log(eval_return=verdict.mean_return, eval_steps=verdict.snapshot.steps)
+
+    def _log(self, **extra: Any) -> None:
+        row = self.meter.row(**extra)
+        self.recorder.add_metrics(row)
+        if self.callback:
+            progress = Progress(row, lambda: Policy(self.job, self._snapshot().weights))
+            self.callback(progress)
+            self._stopping |= progress.stopping
+
+    def _show(self) -> None:
+        self.show(self.meter.status())
+        self._shown_at = time.monotonic()
+
+    def _checkpoint_due(self) -> bool:
+        unsaved, plan = self.recorder.experience.open, self._settings.checkpoint
+        late = unsaved.steps > 0 and time.monotonic() > self._saved_at + plan.every_seconds
+        return late or unsaved.steps >= plan.every_steps or unsaved.size >= _CHECKPOINT_BYTES
+
+    def _checkpoint(self) -> None:
+        with self.interrupts.held(), self.meter.timing("storing"):
+            last = self._snapshot()
+            self.ledger.wall_seconds = self.meter.wall_seconds()
+            self.recorder.save_policy(*(self.judge.winner or last))
+            self.feed.trim(self.recorder.save_checkpoint(self.ledger, self.method))
+            self._saved_at = time.monotonic()
+
+    def _finish(self) -> None:
+        self._checkpoint()  # Evaluation may take long, and the training must not depend on it.
+        self._show()
+        self._evaluate(wait=True)  # The snapshot that is under way,
+        if not self._stopping:
+            self._evaluate(wait=True)  # and the last one, if there is a target still to meet.
+        saved = self.judge.winner or self._snapshot()
+        score = self.judge.final_score(saved)
+        self._checkpoint()
+        status = "reached" if self.judge.winner else "stopped" if self._stopping else "finished"
+        self._summarise(status, eval_return=score, policy_steps=saved.steps)
+
+    def _summarise(self, status: str, **outcome: Any) -> None:
+        head = {"status": status, "until_return": self._settings.until_return, "eval_return": None}
+        self.recorder.save_summary(head | outcome | self.meter.summary())

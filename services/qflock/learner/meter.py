@@ -1,0 +1,135 @@
+"""Measures a run, for metrics.jsonl, the progress display and Prometheus."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from platform import python_version
+from statistics import fmean
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from qflock import __version__
+from qflock.experience.chunk import Chunk
+from qflock.learner.feed import Feed
+from qflock.methods import Method
+from qflock.methods.exploration import epsilons
+from qflock.settings.schema import Settings
+from qflock.store.checkpoint import Ledger
+
+RECENT_EPISODES = 20
+_LIBRARIES = ("ale-py", "grpcio", "gymnasium", "numba", "numpy", "torch")
+_COUNTERS = {
+    "steps": "Steps consumed.",
+    "updates": "Updates made.",
+    "samples": "Samples trained on.",
+    "episodes": "Training episodes finished.",
+}
+_GAUGES = {
+    "episode_return": f"Mean raw return of the last {RECENT_EPISODES} training episodes.",
+    "eval_return": "Mean raw return of the last evaluated snapshot.",
+    "epsilon": "Mean exploration rate.",
+    "loss": "Mean loss over the last logging period.",
+    "q_mean": "Mean value of the sampled actions over the last logging period.",
+    "replay_size": "Observations in the replica.",
+    "policy_lag": "Weight broadcasts since those that chose the last chunk's actions.",
+    "actors": "Live actors.",
+}
+
+
+class Meter(Collector):
+    def __init__(
+        self, settings: Settings, ledger: Ledger, method: Method, feed: Feed, started: float
+    ) -> None:
+        self._settings, self._ledger, self._method, self._feed = settings, ledger, method, feed
+        self._origin = started - ledger.wall_seconds
+        self._last_row = (ledger.steps, time.monotonic())
+        self._progress_at = time.time()
+        self._lag = 0
+        self._latest: dict[str, Any] = {}
+        self.seconds = {
+            "learner": dict.fromkeys(("waiting", "training", "storing"), 0.0),
+            "actor": dict.fromkeys(("waiting", "acting", "stepping"), 0.0),
+        }
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds["learner"][stage] += time.perf_counter() - started
+
+    def count(self, chunk: Chunk) -> None:
+        ledger, returns = self._ledger, chunk.counters.episode_returns
+        ledger.steps += chunk.steps
+        ledger.episodes += len(returns)
+        ledger.recent_returns = (ledger.recent_returns + returns)[-RECENT_EPISODES:]
+        for stage in self.seconds["actor"]:
+            self.seconds["actor"][stage] += getattr(chunk.counters, f"{stage}_seconds")
+        self._lag = max(0, ledger.weights_version - chunk.weights_version)
+        self._progress_at = time.time()
+
+    def wall_seconds(self) -> float:
+        return round(time.monotonic() - self._origin, 3)
+
+    def totals(self) -> dict[str, Any]:
+        return {
+            "steps": self._ledger.steps,
+            "updates": self._method.updates,
+            "samples": self._method.samples,
+            "episodes": self._ledger.episodes,
+            "wall_seconds": self.wall_seconds(),
+        }
+
+    def _current(self) -> dict[str, Any]:
+        returns = self._ledger.recent_returns
+        return {
+            **self.totals(),
+            **({"episode_return": fmean(returns)} if returns else {}),
+            "epsilon": float(epsilons(self._settings, self._ledger.steps).mean()),
+            "policy_lag": self._lag,
+            "actors": self._feed.actor_count(),
+        }
+
+    def row_due(self) -> bool:
+        steps, before, period = self._ledger.steps, self._last_row[0], self._settings.log_every_steps
+        return steps // period > before // period or steps >= self._settings.steps > before
+
+    def row(self, **extra: Any) -> dict[str, Any]:
+        """The next row of metrics.jsonl."""
+        row = {**self._current(), **self._method.report(), **extra}
+        (steps, then), now = self._last_row, time.monotonic()
+        if row["steps"] > steps:
+            row["steps_per_second"] = round((row["steps"] - steps) / (now - then), 1)
+            self._last_row = (row["steps"], now)
+        self._latest = self._latest | row
+        return row
+
+    def status(self) -> dict[str, Any]:
+        """The newest value of every figure."""
+        return self._latest | self._current()
+
+    def summary(self) -> dict[str, Any]:
+        versions = {"qflock": __version__, "python": python_version()}
+        versions |= {name: version(name) for name in (*_LIBRARIES, *["ray"] * bool(self._settings.actors))}
+        seconds = {
+            role: {key: round(s, 3) for key, s in stages.items()} for role, stages in self.seconds.items()
+        }
+        return {**self.totals(), "seconds": seconds, "versions": versions}
+
+    def collect(self) -> Iterator[Metric]:
+        status = self.status()
+        for name, meaning in _COUNTERS.items():
+            yield CounterMetricFamily(f"qflock_{name}", meaning, status[name])
+        for name, meaning in _GAUGES.items():
+            if name in status:
+                yield GaugeMetricFamily(f"qflock_{name}", meaning, status[name])
+        yield GaugeMetricFamily(
+            "qflock_last_progress_timestamp_seconds", "When a chunk was last consumed.", self._progress_at
+        )
+        spent = CounterMetricFamily("qflock_stage_seconds", "Time spent.", labels=["role", "stage"])
+        for role, stages in self.seconds.items():
+            for stage, seconds in stages.items():
+                spent.add_metric([role, stage], seconds)
+        yield spent

@@ -1,0 +1,113 @@
+"""From stored rows of bytes to a network's inputs. The statistics that scale them are part of the model."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qflock.arrays import Array
+from qflock.experience.spaces import Leaf
+
+
+class Input(nn.Module):
+    """Reads one array of the observation. `frames` is [rows, bytes] and `slots` is [batch, stack]."""
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__()
+        self.leaf = leaf
+        self.width = stack * leaf.size
+        self._stored: torch.dtype = getattr(torch, leaf.dtype.name)
+
+    def values(self, frames: Tensor, slots: Array, device: torch.device) -> Tensor:
+        """[batch, stack, size], in the array's own dtype."""
+        rows = frames[:, self.leaf.span].index_select(0, torch.as_tensor(slots.ravel(), device=frames.device))
+        return rows.to(device).view(self._stored).view(*slots.shape, -1)
+
+    def calibrate(self, frames: Tensor, slots: Array) -> None:
+        """Fit the scaling to these rows."""
+
+
+class Categories(Input):
+    """One-hot."""
+
+    shifts: Tensor
+    bounds: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__(leaf, stack)
+        sizes, starts = np.tile(leaf.space.sizes, stack), np.tile(leaf.space.starts, stack)
+        self.width = int(sizes.sum())
+        self.register_buffer("shifts", torch.tensor(sizes.cumsum() - sizes - starts), persistent=False)
+        # The zeros that pad a stack may lie outside the space, so they are moved into it.
+        self.register_buffer("bounds", torch.tensor(np.array([starts, starts + sizes - 1])), persistent=False)
+
+    def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        values = self.values(frames, slots, self.shifts.device).flatten(1).long().clamp(*self.bounds)
+        hot = torch.zeros(len(slots), self.width, dtype=dtype, device=values.device)
+        return hot.scatter_(1, values + self.shifts, 1)
+
+
+class Numbers(Input):
+    """(x − centre) · scale, for each number apart."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__(leaf, stack)
+        self.register_buffer("centre", torch.zeros(leaf.size))
+        self.register_buffer("scale", torch.full((leaf.size,), 1 / 255 if leaf.dtype == np.uint8 else 1.0))
+
+    def calibrate(self, frames: Tensor, slots: Array) -> None:
+        values = self.values(frames, slots, self.centre.device).flatten(0, 1).double()
+        self.centre.copy_(values.mean(0))
+        self.scale.copy_(1 / values.std(0, correction=0).clamp(min=1))
+
+    def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        values = self.values(frames, slots, self.centre.device).float()
+        return ((values - self.centre) * self.scale).flatten(1).to(dtype)
+
+
+class Image(Numbers):
+    """[batch, channels, height, width] in channels-last memory, less the background."""
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__(leaf, stack)
+        self.scale = self.scale[0].clone()
+        height, width, *channels = leaf.stored_shape
+        self.shape = (height, width, stack * math.prod(channels))
+
+    def calibrate(self, frames: Tensor, slots: Array) -> None:
+        """With the median frame taken away, what moves stands out, however small it is."""
+        few = slots[:: math.ceil(len(slots) / 256)]
+        values = self.values(frames, few, self.centre.device).flatten(0, 1).float()
+        self.centre.copy_(values.median(0).values)
+        if (span := values.max() - values.min()) > 0:
+            self.scale.copy_(8 / span)
+
+    def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        fused = self.centre.is_cpu and self.leaf.dtype == np.uint8
+        images = self.fused(frames, slots, dtype) if fused else self.plain(frames, slots, dtype)
+        return images.view(len(slots), *self.shape).permute(0, 3, 1, 2)
+
+    def plain(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        planes = super().forward(frames, slots, dtype).view(*slots.shape, -1)
+        return planes.transpose(1, 2).contiguous().flatten(1)
+
+    def fused(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        from qflock.methods.deep.gather import gather_images  # Actors without images never load numba.
+
+        images = torch.empty(len(slots), self.width, dtype=dtype)
+        bits = images.view(torch.uint16 if dtype == torch.bfloat16 else torch.uint32).numpy()
+        depth = (0,) * slots.shape[1]
+        gather_images(
+            frames.numpy(), self.leaf.offset, slots, depth, self.centre.numpy(), self.scale.item(), bits
+        )
+        return images
+
+
+def input_for(leaf: Leaf, stack: int) -> Input:
+    if leaf.space.kind == "categories":
+        return Categories(leaf, stack)
+    return Image(leaf, stack) if leaf.axes else Numbers(leaf, stack)

@@ -1,0 +1,137 @@
+"""DQN's defaults, presets and limits. It imports no torch, so bad settings are refused at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from qflock.errors import BadInput
+from qflock.job import Job
+from qflock.methods import Algorithm, Method, QFunction
+
+MAX_INPUTS = 1 << 18  # to the first dense layer, from vectors and one-hot categories
+
+_IMAGES = {
+    "steps": 500_000,
+    "network": "compact",
+    "hidden_sizes": [256],
+    "n_step": 5,
+    "batch_size": 64,
+    "samples_per_step": 8,
+    "learning_rate": 1e-3,
+    "optimizer.final_rate_share": 0.2,
+    "exploration.end": 0.01,
+    "chunk_length": 8,
+    "broadcast_period_updates": 16,
+}
+
+# Mnih et al. 2015, with the target period of the authors' code: 10,000 steps.
+_NATURE = {
+    "network": "nature",
+    "hidden_sizes": [512],
+    "layer_norm": False,
+    "normalize_observations": False,
+    "n_step": 1,
+    "double": False,
+    "dueling": False,
+    "loss": "huber",
+    "clip_rewards": True,
+    "batch_size": 32,
+    "samples_per_step": 8,
+    "learning_rate": 2.5e-4,
+    "optimizer": {"kind": "rmsprop", "epsilon": 0.01, "final_rate_share": 1.0, "max_gradient_norm": None},
+    "warmup_steps": 50_000,
+    "replay.capacity": 1_000_000,
+    "target.period_updates": 2500,
+    "exploration": {"start": 1.0, "end": 0.1, "decay_steps": 1_000_000},
+    "eval.epsilon": 0.05,
+    "broadcast_period_updates": 64,
+}
+
+
+def has_images(job: Job) -> bool:
+    return any(leaf.axes for leaf in job.layout.leaves)
+
+
+def _by_observation(job: Job) -> dict[str, Any]:
+    return _IMAGES if has_images(job) else {}
+
+
+def _by_preset(job: Job) -> dict[str, Any]:
+    return {"steps": 10_000_000, **_NATURE} if job.settings.preset == "nature" else {}
+
+
+def _by_budget(job: Job) -> dict[str, Any]:
+    settings, images = job.settings, has_images(job)
+    if settings.preset:
+        return {}
+    capacity = max(100_000, min(settings.steps // 5, 1_000_000)) if images else settings.replay.capacity
+    updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
+    return {
+        "replay.capacity": min(capacity, psutil.virtual_memory().total // (2 * job.layout.width)),
+        "exploration.decay_steps": settings.steps // (13 if images else 10),
+        "optimizer.decay_steps": settings.steps,
+        # A value travels n steps back with each copy, so even a short run needs many.
+        "target.period_updates": max(1, min(250 if images else 100, updates // 100)),
+    }
+
+
+def _by_replay(job: Job) -> dict[str, Any]:
+    settings = job.settings
+    if not settings.replay.enabled:
+        return {"samples_per_step": 1, "warmup_steps": min(_warmup(job), settings.replay.capacity)}
+    return {} if settings.preset else {"warmup_steps": min(_warmup(job), settings.replay.capacity)}
+
+
+def _warmup(job: Job) -> int:
+    return min(5000 if has_images(job) else 1000, job.settings.steps // 10)
+
+
+def check(job: Job) -> None:
+    settings = job.settings
+    capacity = settings.replay.capacity
+    if settings.warmup_steps > capacity:
+        raise BadInput(f"warmup_steps: {settings.warmup_steps:,} is above replay.capacity, {capacity:,}")
+    lanes = max(1, settings.actors) * settings.envs_per_actor
+    least = 2 * lanes * (settings.frame_stack + 1)
+    if not settings.replay.enabled:
+        least += 2 * (settings.batch_size + settings.envs_per_actor * settings.chunk_length)
+        if settings.samples_per_step != 1:
+            raise BadInput("samples_per_step: without replay each step is trained on once, so it must be 1")
+    if capacity < least:
+        raise BadInput(
+            f"replay.capacity: {capacity:,} cannot hold the newest steps of {lanes} environments; "
+            f"use at least {least:,}"
+        )
+    needed, memory = min(capacity, settings.steps) * job.layout.width, psutil.virtual_memory().total
+    if needed > memory:
+        raise BadInput(
+            f"replay.capacity: {capacity:,} observations take {needed / 1e9:,.1f} GB, "
+            f"and this machine has {memory / 1e9:,.1f} GB"
+        )
+    inputs = sum(sum(leaf.space.sizes) or leaf.size for leaf in job.layout.leaves if not leaf.axes)
+    if inputs > MAX_INPUTS:
+        raise BadInput(
+            f"env: its observation makes {inputs:,} network inputs, and the limit is {MAX_INPUTS:,}"
+        )
+
+
+@contextmanager
+def _method(job: Job) -> Iterator[Method]:
+    from qflock.methods.deep import dqn, hardware
+
+    device = hardware.choose_device(job)
+    with hardware.threads(hardware.choose_threads(job, device)):
+        yield dqn.DQN(job, device)
+
+
+def _q_function(job: Job) -> QFunction:
+    from qflock.methods.deep.network import FrozenQ
+
+    return FrozenQ(job)
+
+
+ALGORITHM = Algorithm(
+    (_by_observation, _by_preset, _by_replay, _by_budget, _by_replay), check, _method, _q_function
+)

@@ -1,0 +1,1 @@
+"""The replay service: an ordered log of chunks for each run, behind gRPC."""

@@ -1,0 +1,70 @@
+"""What can be done with a run directory once it exists."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+from qflock.errors import BadInput
+from qflock.experience.episodes import Episode, to_episode, whole_episodes
+from qflock.job import Job
+from qflock.policy import Policy
+from qflock.seeds import Use, stream
+from qflock.store.directory import RunDirectory
+
+
+class Run:
+    """A run that has stopped."""
+
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        stored = RunDirectory(directory)
+        self.directory = stored.path
+        self.summary: dict[str, Any] = stored.summary() or {}
+        self.metrics: list[dict[str, Any]] = stored.metrics()
+        self._policy = stored.policy()
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(*self._policy)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{key}={self.summary.get(key)}" for key in ("steps", "eval_return"))
+        return f"Run({str(self.directory)!r}, {figures})"
+
+
+def load(directory: str | os.PathLike[str]) -> Policy:
+    """A run's saved policy. It needs no Ray, Redis, environment or GPU."""
+    return Policy(*RunDirectory(directory).policy())
+
+
+def episodes(directory: str | os.PathLike[str]) -> Iterator[Episode]:
+    """The whole episodes in a run's retained experience, up to its last checkpoint."""
+    stored = RunDirectory(directory)
+    _, task = stored.identity()
+    checkpoint = stored.latest_checkpoint()
+    job = Job.from_dict({"settings": checkpoint.settings, "task": task})
+    return (
+        to_episode(rows, job.layout, job.actions, job.settings.frame_stack)
+        for rows in whole_episodes(stored.chunks(checkpoint.segments))
+    )
+
+
+def evaluate(directory: str | os.PathLike[str], episodes: int | None = None, **settings: Any) -> list[float]:
+    """The raw returns of a run's saved policy, on seeds that the run has not used.
+
+    `settings` may change `seed`, `eval.*` and the environment, as long as its spaces stay the same.
+    """
+    from qflock.envs.describing import matching_spec
+    from qflock.evaluation import Evaluator
+    from qflock.settings.changing import EVALUATION_KEYS, refuse_changes
+
+    stored = RunDirectory(directory)
+    job, weights = stored.policy(settings)
+    refuse_changes(stored.policy()[0].to_dict()["settings"], job.settings, EVALUATION_KEYS)
+    plan = job.settings.eval
+    count = plan.episodes or 20 if episodes is None else episodes
+    if not isinstance(count, int) or count < 1:
+        raise BadInput(f"episodes: should be a whole number from 1 up (got {count!r})")
+    with closing(Evaluator(matching_spec(job), job, count)) as evaluator:
+        return evaluator.returns(weights, stream(job.settings.seed, Use.LATER_SCORE), plan.epsilon)

@@ -1,0 +1,1 @@
+"""Settings: their one declaration, how users write them, and their defaults."""

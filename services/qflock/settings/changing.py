@@ -1,0 +1,29 @@
+"""Which settings may differ from those that a run was trained with."""
+
+from collections.abc import Collection, Mapping
+from functools import reduce
+from typing import Any
+
+from qflock.errors import BadInput
+from qflock.settings.live import storable
+from qflock.settings.schema import FIELDS, Settings, validate
+
+_ENVIRONMENT = ("env", "env_kwargs", "wrappers", "max_episode_steps", "envs_per_actor")
+EVALUATION_KEYS = (*_ENVIRONMENT, "seed", "eval")
+RESUME_KEYS = (
+    *_ENVIRONMENT,
+    *("steps", "until_return", "learning_rate", "exploration", "eval", "checkpoint", "log_every_steps"),
+    *("actors", "chunk_length", "window_steps", "broadcast_period_updates"),
+    *("device", "precision", "learner_threads"),
+)
+
+
+def refuse_changes(stored: Mapping[str, Any], settings: Settings, free: Collection[str]) -> None:
+    before, after = validate(stored), validate(storable(settings))
+    for key in FIELDS:
+        old, new = (reduce(getattr, key.split("."), values) for values in (before, after))
+        if old != new and key.partition(".")[0] not in free:
+            raise BadInput(
+                f"{key}: this run was trained with {old!r}, and cannot change to {new!r}. "
+                f"These can change: {', '.join(free)}"
+            )

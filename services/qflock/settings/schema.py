@@ -1,0 +1,232 @@
+"""Every setting, declared once.
+
+The values here suit vector observations. `defaults` adapts them to the job.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from qflock.errors import BadInput
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+_number = BeforeValidator(_not_a_flag)
+Count = Annotated[int, Field(ge=0, lt=2**63), _number]
+Positive = Annotated[int, Field(ge=1, lt=2**63), _number]
+Share = Annotated[float, Field(ge=0, le=1), _number]
+Amount = Annotated[float, Field(gt=0), _number]
+Port = Annotated[int, Field(ge=1, le=65534), _number]
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Replay(Group):
+    enabled: bool = True
+    """Sample from replay. If false, train once on each step, in the order of arrival."""
+    capacity: Positive = 200_000
+    """Observations kept for sampling. An episode of T steps has T + 1."""
+
+
+class Target(Group):
+    enabled: bool = True
+    """Bootstrap from a frozen copy of the network. If false, from the network itself."""
+    period_updates: Positive = 100
+    """Updates between copies."""
+
+
+class Exploration(Group):
+    kind: Literal["schedule", "ladder"] = "schedule"
+    """`schedule` lowers one ε over time. `ladder` gives each of an actor's environments its own, fixed."""
+    start: Share = 1.0
+    """ε at step 0."""
+    end: Share = 0.02
+    """ε from `exploration.decay_steps` on."""
+    decay_steps: Count = 10_000
+    """Steps over which ε falls in a straight line."""
+
+
+class Optimizer(Group):
+    kind: Literal["adam", "rmsprop"] = "adam"
+    """`rmsprop` is the Nature paper's: centred, with decay 0.95."""
+    epsilon: Amount = 1e-8
+    """Adam adds it outside the square root. RMSProp adds it inside, for a summed loss."""
+    final_rate_share: Share = 0.1
+    """The learning rate falls in a straight line to this share of itself."""
+    decay_steps: Count = 100_000
+    """Steps over which the learning rate falls."""
+    max_gradient_norm: Amount | None = None
+    """Longer gradients of the mean loss are scaled down to this length."""
+
+
+class Evaluation(Group):
+    episodes: Count = 20
+    """Episodes in each evaluation. 0 turns evaluation off."""
+    every_steps: Positive = 10_000
+    """Least number of steps between greedy evaluations during training."""
+    epsilon: Share = 0.0
+    """ε for the final score and `qflock eval`."""
+    max_episode_steps: Positive = 10_000
+    """An evaluation episode is cut here, and scores what it has."""
+
+
+class Checkpoint(Group):
+    every_steps: Positive = 100_000
+    """Steps between checkpoints."""
+    every_seconds: Amount = 120.0
+    """Seconds between checkpoints, if that is sooner."""
+    retain_steps: Count = 10_000_000
+    """Newest steps kept in the run directory, at least. What replay holds is always kept."""
+
+
+class Atari(Group):
+    native: bool = True
+    """Use the batched emulator and its preprocessing. If false, an Atari id is like any other."""
+    noop_max: Count = 30
+    """Most idle frames at the start of a game."""
+    life_loss_ends_bootstrap: bool = True
+    """Treat a lost life as terminal in targets. The game itself goes on."""
+
+
+class Settings(Group):
+    env: Any
+    """A Gymnasium id or `module:Id`. In Python, also a class or function that makes an environment."""
+    env_kwargs: dict[str, Any] | Literal["<live object>"] = {}
+    """Arguments for the environment."""
+    wrappers: list[Any] | Literal["<live object>"] = []
+    """Wrappers, innermost first: `Name`, `module:Class`, or `{name: {arguments}}`."""
+    max_episode_steps: Positive | None = None
+    """A time limit that replaces the environment's own."""
+    frame_stack: Annotated[Positive, Field(le=64)] = 1
+    """Newest observations that the policy sees together."""
+    atari: Atari = Atari()
+
+    algo: str = "dqn"
+    """The method."""
+    preset: Literal["nature"] | None = None
+    """A published agent, whose values replace the defaults."""
+    steps: Positive = 100_000
+    """Agent actions to collect, over all environments."""
+    until_return: Annotated[float, _number] | None = None
+    """Stop once a frozen snapshot, acting greedily, averages this return."""
+    seed: Count = 0
+    """Decides every random stream."""
+
+    gamma: Share = 0.99
+    """The discount."""
+    n_step: Annotated[Positive, Field(le=1000)] = 3
+    """Rewards summed before a target bootstraps."""
+    double: bool = False
+    """Choose the bootstrap action with the online network."""
+    dueling: bool = True
+    """Build Q from a state value and advantages."""
+    clip_rewards: bool = False
+    """Clip rewards to ±1 in targets. Reported returns stay raw."""
+    loss: Literal["huber", "squared"] = "huber"
+    """The loss on the TD error."""
+    network: Literal["mlp", "compact", "nature"] = "mlp"
+    """The convolutions that images pass through; `mlp` has none."""
+    hidden_sizes: list[Positive] = [128, 128]
+    """Widths of the dense layers."""
+    layer_norm: bool = True
+    """Normalise each dense layer."""
+    normalize_observations: bool = True
+    """Centre and scale inputs by statistics of the warm-up, which are kept in the model."""
+    learning_rate: Amount = 1e-3
+    """The optimiser's first step size."""
+    batch_size: Positive = 128
+    """Samples in an update."""
+    samples_per_step: Amount = 16.0
+    """Samples trained on for each step collected."""
+    warmup_steps: Count = 1000
+    """Steps of uniformly random actions before the first update."""
+    optimizer: Optimizer = Optimizer()
+    replay: Replay = Replay()
+    target: Target = Target()
+    exploration: Exploration = Exploration()
+
+    actors: Annotated[Count, Field(le=1024)] = 1
+    """Ray actors. 0 runs everything in one process, in lock-step."""
+    envs_per_actor: Annotated[Positive, Field(le=4096)] = 16
+    """Environments behind each actor's forward pass."""
+    chunk_length: Positive = 16
+    """Steps of each environment in a chunk."""
+    window_steps: Positive = 512
+    """Most steps that actors may be granted beyond what the learner has consumed."""
+    broadcast_period_updates: Positive = 1
+    """Least number of updates between weight broadcasts."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """The learner's device: `auto`, `cpu`, `cuda` or `cuda:N`."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The learner's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
+    learner_threads: Positive | None = None
+    """Torch threads in the learner. Left empty, it follows the network and the free cores."""
+
+    eval: Evaluation = Evaluation()
+    checkpoint: Checkpoint = Checkpoint()
+    log_every_steps: Positive = 1000
+    """Steps between rows of `metrics.jsonl`, and between calls of the callback."""
+
+    redis: str | None = Field(None, exclude=True, repr=False)
+    """URL of the Redis that holds the replay log. Never stored."""
+    metrics_port: Port | None = Field(None, exclude=True)
+    """Loopback port of the learner's Prometheus metrics; the replay service takes the next. Never stored."""
+
+
+def declared(group: type[Group] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting, by its dotted key."""
+    for name, field in group.model_fields.items():
+        if isinstance(field.default, Group):
+            yield from declared(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+FIELDS = dict(declared())
+
+
+def validate(values: Mapping[str, Any]) -> Settings:
+    """Settings from nested values, or `BadInput` with a line for each key at fault."""
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        faults: dict[str, str] = {}
+        for fault in error.errors():
+            parts = [str(part) for part in fault["loc"]]
+            key = parts[0] if parts[0] in FIELDS else ".".join(parts[:2])
+            faults.setdefault(key, _describe(key, fault))
+        raise BadInput("\n".join(f"{key}: {text}" for key, text in faults.items())) from None
+
+
+def refuse_unknown(values: Mapping[str, Any]) -> None:
+    for key in values.keys() - Settings.model_fields.keys():
+        raise BadInput(f"{key}: {_no_such_setting(key)}")
+
+
+def _no_such_setting(key: str) -> str:
+    near = difflib.get_close_matches(key, FIELDS, 1)
+    return "there is no such setting" + (f"; did you mean {near[0]}?" if near else "")
+
+
+def _describe(key: str, fault: Mapping[str, Any]) -> str:
+    if fault["type"] == "missing":
+        return "this setting is required"
+    if fault["type"] == "extra_forbidden":
+        return _no_such_setting(key)
+    if fault["type"] == "model_type":
+        members = ", ".join(name for name in FIELDS if name.startswith(f"{key}."))
+        return f"this is a group of settings; set one of {members}"
+    text = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return text if key == "redis" else f"{text} (got {fault['input']!r})"

@@ -1,0 +1,54 @@
+"""A checkpoint: one cut through the method, the counters, the replay log and the run's files."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from qflock.experience.chunk import Position
+from qflock.methods import State
+from qflock.store.files import read_arrays, write_arrays
+from qflock.store.segments import Segment
+
+
+@dataclass
+class Ledger:
+    """The learner's own counters."""
+
+    steps: int = 0
+    episodes: int = 0
+    recent_returns: list[float] = field(default_factory=list)
+    weights_version: int = 0
+    checked_at: int = 0  # the steps of the last snapshot sent for evaluation
+    wall_seconds: float = 0.0
+    epoch: int = 0
+    cursor: Position = field(default_factory=Position)  # the last entry consumed
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: dict[str, Any]
+    ledger: Ledger
+    method: State
+    segments: list[Segment]
+    metrics_bytes: int
+
+    def write(self, path: Path) -> None:
+        values = {
+            "settings": self.settings,
+            "ledger": asdict(self.ledger),
+            "method": self.method.values,
+            "segments": [asdict(segment) for segment in self.segments],
+            "metrics_bytes": self.metrics_bytes,
+        }
+        write_arrays(path, self.method.arrays, values)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        arrays, values = read_arrays(path)
+        return cls(
+            values["settings"],
+            Ledger(**{**values["ledger"], "cursor": Position(*values["ledger"]["cursor"])}),
+            State(arrays, values["method"]),
+            [Segment(**segment) for segment in values["segments"]],
+            values["metrics_bytes"],
+        )

@@ -1,0 +1,69 @@
+"""Where things lie in a run directory, and how to read them."""
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from qflock.arrays import Weights
+from qflock.errors import BadInput
+from qflock.experience.chunk import Chunk
+from qflock.job import Job, Task
+from qflock.settings.reading import from_file
+from qflock.store import files, segments
+from qflock.store.checkpoint import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+class RunDirectory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.identity_file = self.path / "run.json"
+        self.config_file = self.path / "config.yaml"
+        self.policy_file = self.path / "policy.safetensors"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.summary_file = self.path / "summary.json"
+        self.checkpoint_folder = self.path / "checkpoints"
+        self.experience_folder = self.path / "experience"
+
+    def identity(self) -> tuple[str, Task]:
+        """The run's name in the replay log, and its environment's spaces."""
+        if not self.identity_file.is_file():
+            raise BadInput(f"{self.path} is not a run directory: it has no {self.identity_file.name}")
+        values = files.read_json(self.identity_file)
+        files.check_version(self.identity_file, values.get("format_version"))
+        return values["id"], Task.model_validate(values["task"])
+
+    def config(self) -> dict[str, Any]:
+        return from_file(self.config_file)
+
+    def policy(self, given: Mapping[str, Any] | None = None) -> tuple[Job, Weights]:
+        self.identity()
+        weights, values = files.read_arrays(self.policy_file)
+        return Job.from_dict(values["job"], given), weights
+
+    def metrics(self) -> list[dict[str, Any]]:
+        *rows, _unfinished = self.metrics_file.read_bytes().split(b"\n")
+        return [json.loads(row) for row in rows]
+
+    def summary(self) -> dict[str, Any] | None:
+        return files.read_json(self.summary_file) if self.summary_file.exists() else None
+
+    def checkpoints(self) -> Iterator[tuple[Path, Checkpoint]]:
+        """The sound checkpoints, newest first."""
+        for path in sorted(self.checkpoint_folder.glob("*.safetensors"), reverse=True):
+            try:
+                yield path, Checkpoint.read(path)
+            except files.Damaged as error:
+                logger.warning("%s; passing over it", error)
+
+    def latest_checkpoint(self) -> Checkpoint:
+        for _, checkpoint in self.checkpoints():
+            return checkpoint
+        raise BadInput(f"{self.checkpoint_folder} holds no sound checkpoint")
+
+    def chunks(self, wanted: Iterable[segments.Segment]) -> Iterator[Chunk]:
+        return segments.read(self.experience_folder, wanted)
