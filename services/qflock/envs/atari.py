@@ -16,6 +16,7 @@ from qflock.job import Task
 from qflock.settings.schema import Settings
 
 ACTION_REPEAT = 4
+_NEVER = 2**31 - 1
 _KWARGS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
 
@@ -29,7 +30,7 @@ def describe(spec: EnvSpec, settings: Settings) -> Task:
         observation=Space(kind="numbers", shape=(84, 84), dtype="uint8"),
         action=Space(kind="categories", starts=(0,), sizes=(simulator.action_count,)),
         atari=True,
-        time_limit=_options(spec, settings).get("max_num_frames_per_episode", 108_000) // ACTION_REPEAT,
+        time_limit=simulator.time_limit,
     )
 
 
@@ -45,15 +46,15 @@ def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
             f"{refused[0]}: the batched Atari emulator takes no wrappers, and only the arguments "
             f"{', '.join(_KWARGS)}. Set atari.native=false to use the game as Gymnasium makes it"
         )
-    if limit := settings.max_episode_steps or spec.max_episode_steps:
-        options["max_num_frames_per_episode"] = limit * ACTION_REPEAT
     return options
 
 
 class AtariSimulator:
     def __init__(self, spec: EnvSpec, settings: Settings, count: int) -> None:
-        # Life losses are read from `info`: the emulator's own options for them would reset the
-        # whole game, or spoil the final observation.
+        options = _options(spec, settings)
+        most_frames = options.pop("max_num_frames_per_episode", None) or _NEVER
+        # Life losses and the time limit are handled here. The emulator's own options for the first
+        # reset the whole game or spoil the final observation, and its limit gives a stale last frame.
         try:
             self.emulator = AtariVectorEnv(
                 num_envs=count,
@@ -64,41 +65,48 @@ class AtariSimulator:
                 autoreset_mode="SameStep",
                 reward_clipping=False,
                 use_fire_reset=False,
-                **_options(spec, settings),
+                max_num_frames_per_episode=_NEVER,
+                **options,
+            )
+            self.time_limit = (
+                settings.max_episode_steps or spec.max_episode_steps or most_frames // ACTION_REPEAT
             )
         except TypeError as error:
             raise BadInput(f"env_kwargs: the Atari emulator refuses {settings.env_kwargs}") from error
         self.action_count = len(self.emulator.ale.get_action_set())
         self._lives = np.zeros(count, np.int32)
+        self._ages = np.zeros(count, np.int64)
 
     def reset(self, seeds: Sequence[int]) -> Rows:
         frames: Array
         frames, info = self.emulator.reset(seed=np.array(seeds))
-        self._lives = info["lives"]
+        self._lives, self._ages[:] = info["lives"], 0
         return self._rows(frames, first=True)
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
         """The emulator can only step every game, so those outside `lanes` idle for a step."""
         everyone = np.zeros(len(self._lives), np.int64)
         everyone[lanes] = actions
-        frames, rewards, terminated, truncated, info = self.emulator.step(everyone)
-        ended = terminated | truncated
-        starts = None
-        if ended[lanes].any():
-            starts = self._rows(frames[lanes[ended[lanes]]], first=True)
-            frames[ended] = info["final_obs"][ended]
-        # When a game ends, `lives` already belongs to the next one.
-        life_lost = (info["lives"] < self._lives) & ~ended
-        self._lives = info["lives"]
+        current, rewards, terminated, cut, info = self.emulator.step(everyone)
+        frames, restarted = current, terminated | cut
+        if restarted.any():  # Then `current` and `lives` already belong to the next game.
+            frames = np.where(restarted[:, None, None, None], info["final_obs"], current)
+        life_lost = (info["lives"] < self._lives) & ~restarted
+        self._ages += 1
+        if (late := (self._ages >= self.time_limit) & ~restarted).any():
+            current, info = self.emulator.reset(options={"reset_mask": late})
+        ended = restarted | late
+        self._lives, self._ages[ended] = info["lives"], 0
         arrivals = self._rows(
             frames,
             action=everyone,
             reward=rewards,
             terminated=terminated,
-            truncated=truncated,
+            truncated=cut | late,
             life_lost=life_lost,
         )
-        return arrivals.select(lanes), starts
+        starting = lanes[ended[lanes]]
+        return arrivals.select(lanes), self._rows(current[starting], first=True) if len(starting) else None
 
     def _rows(self, frames: Array, **fields: Any) -> Rows:
         events = np.zeros(len(frames), EVENT)

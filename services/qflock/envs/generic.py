@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from qflock.arrays import Array
-from qflock.envs.making import make
+from qflock.envs.making import Env, make
 from qflock.errors import RunFailed
 from qflock.experience.chunk import EVENT, Rows
 from qflock.experience.spaces import Packer
@@ -25,7 +25,7 @@ class GymSimulator:
 
     def reset(self, seeds: Sequence[int]) -> Rows:
         for env, seed in zip(self._envs, seeds, strict=True):
-            self._starts.add(*env.reset(seed=seed), _START)
+            self._start(env, seed)
         return self._starts.take()
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
@@ -37,9 +37,13 @@ class GymSimulator:
             event = (reward, action, 0.0, False, bool(terminated), bool(truncated), False)
             self._arrivals.add(observation, info, event, last=bool(terminated or truncated))
             if terminated or truncated:
-                self._starts.add(*env.reset(), _START)
+                self._start(env, None)
                 restarted = True
         return self._arrivals.take(), self._starts.take() if restarted else None
+
+    def _start(self, env: Env, seed: int | None) -> None:
+        observation, info = env.reset(seed=seed)
+        self._starts.add(observation, info, _START)
 
     def close(self) -> None:
         for env in self._envs:

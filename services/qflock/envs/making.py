@@ -50,7 +50,9 @@ def find_spec(settings: Settings) -> EnvSpec:
         if version is None and (version := find_highest_version(namespace, base)) is not None:
             name = f"{name}-v{version}"
         spec = gym.spec(name)
-        maker = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        maker: Any = (
+            load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        )
     except (gym.error.Error, ImportError) as error:
         raise BadInput(f"env: cannot make {env!r}: {error}") from error
     return dataclasses.replace(spec, entry_point=maker)

@@ -40,7 +40,7 @@ class Replay(Group):
     """Observations kept for sampling. An episode of T steps has T + 1."""
 
 
-class Target(Group):
+class TargetNetwork(Group):
     enabled: bool = True
     """Bootstrap from a frozen copy of the network. If false, from the network itself."""
     period_updates: Positive = 100
@@ -154,7 +154,7 @@ class Settings(Group):
     """Steps of uniformly random actions before the first update."""
     optimizer: Optimizer = Optimizer()
     replay: Replay = Replay()
-    target: Target = Target()
+    target_network: TargetNetwork = TargetNetwork()
     exploration: Exploration = Exploration()
 
     actors: Annotated[Count, Field(le=1024)] = 1

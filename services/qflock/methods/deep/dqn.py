@@ -32,7 +32,7 @@ class DQN:
         self._dtype = hardware.choose_dtype(job, self._device)
         self._rng = stream(settings.seed, Use.LEARNER)
         self.online = QNetwork(job, *draw_seeds(self._rng, 1)).to(self._device)
-        self.target = copy.deepcopy(self.online) if settings.target.enabled else self.online
+        self.target = copy.deepcopy(self.online) if settings.target_network.enabled else self.online
         self.replica = Replica(job, self._device)
         self._parameters = list(self.online.parameters())
         self._optimizer = Optimizer(self._parameters, settings)
@@ -58,12 +58,12 @@ class DQN:
                 if not self.updates:
                     self._calibrate()
                 self._train(arrivals, rate)
-                if self.updates % settings.target.period_updates == 0:
+                if self.updates % settings.target_network.period_updates == 0:
                     self._copy_to_target()
 
     def _next_block(self, owed: int) -> Array:
         """Rows for as many minibatches as can share one pass of the target network."""
-        batch, target = self._settings.batch_size, self._settings.target
+        batch, target = self._settings.batch_size, self._settings.target_network
         frozen_for = target.period_updates - self.updates % target.period_updates if target.enabled else 1
         size = batch * min(owed, frozen_for, self._block_updates)
         if self._settings.replay.enabled:

@@ -36,7 +36,7 @@ class Torso(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 2:
             return input
-        maps: Tensor = super().forward(input)
+        maps: Tensor = super().forward(input)  # type: ignore[no-untyped-call]
         return maps.permute(0, 2, 3, 1).flatten(1)  # In channels-last memory this copies nothing.
 
 
@@ -83,7 +83,7 @@ class QNetwork(nn.Module):
         outputs: Tensor = self.head(features.float())
         if not self.dueling:
             return outputs
-        value, advantages = outputs.split([1, outputs.shape[1] - 1], 1)
+        value, advantages = torch.split(outputs, [1, outputs.shape[1] - 1], 1)
         return advantages + (value - advantages.mean(1, keepdim=True))
 
     def export(self) -> Weights:

@@ -43,7 +43,7 @@ _NATURE = {
     "optimizer": {"kind": "rmsprop", "epsilon": 0.01, "final_rate_share": 1.0, "max_gradient_norm": None},
     "warmup_steps": 50_000,
     "replay.capacity": 1_000_000,
-    "target.period_updates": 2500,
+    "target_network.period_updates": 2500,
     "exploration": {"start": 1.0, "end": 0.1, "decay_steps": 1_000_000},
     "eval.epsilon": 0.05,
     "broadcast_period_updates": 64,
@@ -73,7 +73,7 @@ def _by_budget(job: Job) -> dict[str, Any]:
         "exploration.decay_steps": settings.steps // (13 if images else 10),
         "optimizer.decay_steps": settings.steps,
         # A value travels n steps back with each copy, so even a short run needs many.
-        "target.period_updates": max(1, min(250 if images else 100, updates // 100)),
+        "target_network.period_updates": max(1, min(250 if images else 100, updates // 100)),
     }
 
 

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-all lint bench protos
+
+demo: .venv/.product
+	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
+
+test: lint .tools/bin/redis-server
+	$(BIN)/pytest -m "not full"
+
+test-all: lint .tools/bin/redis-server
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .tools/bin/redis-server .peers/sb3/.installed
+	$(BIN)/python benchmarks/nature.py
+
+protos: .venv/.dev
+	$(BIN)/python scripts/protos.py
+
+.venv/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip $(PIP) --editable .
+	touch $@
+
+.venv/.dev: .venv/.product
+	$(BIN)/pip $(PIP) --editable ".[dev]"
+	touch $@
+
+.tools/bin/redis-server: | .venv/.dev
+	$(BIN)/python scripts/install_tools.py
+
+.peers/sb3/.installed: benchmarks/sb3-requirements.txt
+	$(PYTHON) -m venv .peers/sb3
+	.peers/sb3/bin/pip install --quiet --requirement $<
+	touch $@

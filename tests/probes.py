@@ -1,0 +1,210 @@
+"""Tiny environments whose right answers are known. Each is registered under its class name."""
+
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Probe(gym.Env):
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(2)
+
+    def __init_subclass__(cls):
+        gym.register(f"{cls.__name__}-v0", f"{__name__}:{cls.__name__}")
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.start()
+
+    def start(self):
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        return self.move(action)
+
+
+class Loop(Probe):
+    def move(self, action):
+        return 0, 1, False, self.t == 5, {}
+
+
+class TwoStates(Probe):
+    observation_space = spaces.Discrete(2)
+
+    def move(self, action):
+        return 1, int(self.t > 1), False, self.t == 3, {}
+
+
+class BothFlags(Probe):
+    def move(self, action):
+        return 0, 1, True, True, {}
+
+
+class Chain(Probe):
+    """Overwrites one array, and returns it at every step."""
+
+    observation_space = spaces.Box(0, 1, (6,))
+
+    def __init__(self):
+        self.array = np.zeros(6, np.float32)
+
+    def start(self):
+        self.array[:] = np.eye(6)[self.t]
+        return self.array, {}
+
+    def move(self, action):
+        return self.start()[0], float(self.t == 5), self.t == 5, False, {}
+
+
+class Stamp(Probe):
+    """Shows who it is, the episode, the step and the action that led there."""
+
+    LENGTHS = (1, 2, 3, 7)
+    observation_space = spaces.Box(0, 2**31, (4,), np.int64)
+    episode = 0
+
+    def start(self):
+        if not self.episode:
+            self.name = 1 + int(self.np_random.integers(2**30))
+        self.episode += 1
+        return np.array([self.name, self.episode, 0, 0]), {}
+
+    def move(self, action):
+        over = self.t == self.length(self.episode)
+        observation = np.array([self.name, self.episode, self.t, action])
+        terminated = over and self.terminates(self.episode)
+        return observation, self.reward(self.episode, self.t), terminated, over and not terminated, {}
+
+    @classmethod
+    def length(cls, episode):
+        return cls.LENGTHS[episode % 4]
+
+    @staticmethod
+    def terminates(episode):
+        return episode % 3 > 0
+
+    @staticmethod
+    def reward(episode, step):
+        return episode % 5 + step / 8
+
+
+class Mask(Probe):
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
+    ALLOWED = np.array([0, 1, 1], np.int8)
+
+    def start(self):
+        return 0, {"action_mask": self.ALLOWED}
+
+    def move(self, action):
+        assert self.ALLOWED[action], "a forbidden action was taken"
+        return self.t, -1, self.t == 2, False, {"action_mask": self.ALLOWED * (self.t < 2)}
+
+
+class Spy(Probe):
+    """Records its seeds and actions. Action 1 pays until a file named `switch` appears, then action 2."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.file = (self.folder / f"{uuid.uuid4().hex}.spy").open("a", buffering=1)
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            print(
+                json.dumps({"seed": seed, "pid": os.getpid(), "home": os.environ.get("HOME")}), file=self.file
+            )
+        return super().reset(seed=seed)
+
+    def move(self, action):
+        print(json.dumps({"action": action, "time": time.monotonic()}), file=self.file)
+        return 0, float(action == 1 + (self.folder / "switch").exists()), True, False, {}
+
+    def close(self):
+        self.file.close()
+
+    @staticmethod
+    def records(folder, key):
+        rows = (json.loads(line) for path in folder.glob("*.spy") for line in path.read_text().splitlines())
+        return [row for row in rows if key in row]
+
+
+class Guess(Probe):
+    """Shows one of two observations, and pays for the action that goes with it."""
+
+    def __init__(self, observation_space, action_space, pairs):
+        self.observation_space, self.action_space, self.pairs = observation_space, action_space, pairs
+
+    def start(self):
+        self.shown, self.wanted = self.pairs[self.np_random.integers(2)]
+        return self.shown, {}
+
+    def move(self, action):
+        assert self.action_space.contains(action), action
+        right = np.array_equal(*(spaces.flatten(self.action_space, one) for one in (action, self.wanted)))
+        return self.shown, int(right), True, False, {}
+
+
+class Faulty(Probe):
+    """Goes wrong, in the chosen way, on its 40th step."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    lived = 0
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def start(self):
+        return np.zeros(2, np.float32), {}
+
+    def move(self, action):
+        self.lived += 1
+        fault = self.fault if self.lived >= 40 else None
+        if fault == "raise":
+            raise ZeroDivisionError("the gearbox seized")
+        if fault == "crash":
+            os._exit(3)
+        observation = {"nan": [0, np.nan], "shape": [0]}.get(fault, [0, 0])
+        reward = {"reward": np.nan, "huge": 1e38}.get(fault, 0)
+        info = {"action_mask": [0, 0]} if fault == "mask" else {}
+        return np.array(observation, np.float32), reward, False, self.t == 7, info
+
+
+class Slow(Probe):
+    def move(self, action):
+        time.sleep(1)
+        return 0, 1, False, False, {}
+
+
+class Lengths(Probe):
+    """Pays 1 a step, for 1 step or for 50."""
+
+    def start(self):
+        self.length = self.np_random.choice([1, 50])
+        return 0, {}
+
+    def move(self, action):
+        return 0, 1, self.t == self.length, False, {}
+
+
+class Endless(Probe):
+    def move(self, action):
+        return 0, 1, False, False, {}
+
+
+class Doubled(gym.RewardWrapper):
+    def __init__(self, env, factor=2):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward

@@ -1,0 +1,77 @@
+"""Helpers that several test modules share."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from qflock.envs.describing import describe
+from qflock.envs.making import find_spec
+from qflock.experience.chunk import EVENT, Chunk, Rows
+from qflock.settings.defaults import resolve
+from qflock.settings.reading import merge
+from qflock.settings.schema import validate
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+QFLOCK = str(Path(sys.executable).with_name("qflock"))
+
+both_placements = pytest.mark.parametrize("placement", ["lock-step", "ray"], indirect=True)
+ray_in_full = pytest.mark.parametrize(
+    "placement", ["lock-step", pytest.param("ray", marks=pytest.mark.full)], indirect=True
+)
+
+
+def job_for(env, **settings):
+    """The environment's spec, and the job that `train` would run."""
+    given = merge({"env": env}, settings)
+    spec = find_spec(validate(given))
+    return spec, resolve(given, describe(spec, validate(given)))
+
+
+def small_chunk(subscription, sequence):
+    rows = Rows(np.full((2, 4), sequence % 256, np.uint8), np.zeros(2, EVENT), np.ones((2, 2), bool))
+    return Chunk(subscription, sequence, 1, np.array([2]), rows)
+
+
+def start(*arguments, cwd, env=None, program=(QFLOCK,)):
+    """Start a command that can import the probes. Its processes are marked with its folder."""
+    surroundings = os.environ | {"PYTHONPATH": str(TESTS), "TEST_FOLDER": str(cwd)} | (env or {})
+    command = [*program, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, env=surroundings, text=True, stdout=-1, stderr=-1)
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def command(*arguments, **options):
+    return finish(start(*arguments, **options))
+
+
+def survivors(folder):
+    """Live processes that came from commands started in this folder. Ray hides its workers' variables."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TEST_FOLDER") == str(folder) or process.cwd() == str(folder):
+                found.append(process)
+    return found
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,166 @@
+"""DQN's parts against slow, obvious twins."""
+
+import copy
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+
+from probes import Guess
+from qflock.actor.actor import Actor
+from qflock.methods.deep.dqn import DQN
+from qflock.methods.deep.losses import huber, q_targets
+from qflock.methods.deep.network import QNetwork
+from qflock.methods.deep.optimizers import Optimizer
+from qflock.methods.exploration import epsilon_greedy, epsilons
+from qflock.settings.schema import validate
+from support import job_for
+
+CPU = torch.device("cpu")
+
+
+def fed(steps, env="CartPole-v1", **settings):
+    """A method, and chunks of 16 random steps with the run's total after each."""
+    usual = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2}
+    spec, job = job_for(env, **usual | settings)
+    with closing(Actor(spec, job, 0)) as actor:
+        chunks = [(next(actor.collect(0, 16)), total) for total in range(16, steps + 1, 16)]
+    return DQN(job, CPU), chunks
+
+
+def equal(one, other):
+    return all(torch.equal(*pair) for pair in zip(one.parameters(), other.parameters(), strict=True))
+
+
+def test_targets_by_hand():
+    returns, discounts = torch.tensor([1.0, 1.0, 2.0]), torch.tensor([0.5, 0.5, 0.0])
+    values, online = torch.tensor([[4.0, 6.0, 8.0]] * 3), torch.tensor([[3.0, 2.0, 1.0]] * 3)
+    allowed = torch.tensor([[1, 1, 1], [0, 1, 0], [1, 1, 1]]).bool()
+    assert q_targets(returns, discounts, values, values, allowed).tolist() == [5, 4, 2]
+    assert q_targets(returns, discounts, values, online, allowed).tolist() == [3, 4, 2]
+
+
+def test_huber_clips_the_error_and_keeps_the_gradient():
+    values = torch.tensor([-5.0, 0.5, 5.0, 0.0], requires_grad=True)
+    huber(values, torch.zeros(4)).backward()
+    assert (4 * values.grad).tolist() == [-1, 0.5, 1, 0]
+
+
+@pytest.mark.parametrize("double", [False, True])
+@pytest.mark.parametrize("period", [3, None])
+def test_blocks_of_updates_equal_a_plain_loop(monkeypatch, double, period):
+    target = {"period_updates": period} if period else {"enabled": False}
+    optimizer = {"final_rate_share": 1, "max_gradient_norm": 0.5, "epsilon": 1e-4}
+    method, chunks = fed(
+        160, double=double, target_network=target, optimizer=optimizer, normalize_observations=False
+    )
+    online, frozen = copy.deepcopy(method.online), copy.deepcopy(method.online)
+    adam = torch.optim.Adam(online.parameters(), method._settings.learning_rate, eps=1e-4)
+    replica, sample, batches = method.replica, method.replica.transitions, []
+
+    def watched(rows):
+        batches.extend(sample(part) for part in rows.reshape(-1, 8))
+        return sample(rows)
+
+    monkeypatch.setattr(replica, "transitions", watched)
+    for chunk in chunks:
+        method.learn(*chunk)
+
+    def q(network, slots):
+        return network(network.read(replica.frames, slots, torch.float32))
+
+    for update, batch in enumerate(batches, 1):
+        later = q(frozen if period else online, batch.next_slots).detach()
+        best = (q(online, batch.next_slots) if double else later).argmax(1)
+        targets = torch.tensor(batch.returns) + torch.tensor(batch.discounts) * later[range(8), best]
+        adam.zero_grad()
+        method._loss(q(online, batch.slots)[range(8), batch.actions], targets).backward()
+        torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
+        adam.step()
+        if period and update % period == 0:
+            frozen.load_state_dict(online.state_dict())
+    assert len(batches) == method.updates == 24
+    torch.testing.assert_close(method.online.state_dict(), online.state_dict(), atol=1e-5, rtol=0)
+
+
+def test_the_target_is_a_copy_made_every_so_many_updates():
+    method, chunks = fed(160, target_network={"period_updates": 8})
+    frozen = copy.deepcopy(method.online)
+    for chunk, total in chunks:
+        method.learn(chunk, total)
+        assert method.updates == max(0, 2 * (total - 64) // 8)
+        if method.updates % 8 == 0:
+            frozen = copy.deepcopy(method.online)
+        assert equal(method.target, frozen)
+        assert equal(method.target, method.online) == (method.updates % 8 == 0)
+
+
+def test_without_replay_each_step_is_trained_on_once(monkeypatch):
+    method, chunks = fed(160, replay={"enabled": False}, samples_per_step=1, batch_size=6)
+    trained, sample = [], method.replica.transitions
+    monkeypatch.setattr(method.replica, "transitions", lambda rows: trained.extend(rows) or sample(rows))
+    for chunk in chunks:
+        method.learn(*chunk)
+    assert trained == method.replica.since(0)[64:].tolist()
+
+
+def test_rmsprop_is_the_nature_agents():
+    settings = validate({"env": "", "batch_size": 32, "optimizer": {"kind": "rmsprop", "epsilon": 0.01}})
+    weights, expected, mean, square = torch.zeros(5), np.zeros(5), 0, 0
+    optimizer = Optimizer([weights], settings)
+    for summed in np.random.default_rng(0).normal(size=(20, 5)) * [0.01, 0.1, 1, 10, 100]:
+        optimizer.step([torch.tensor(summed / 32).float()], 2.5e-4)
+        mean, square = 0.95 * mean + 0.05 * summed, 0.95 * square + 0.05 * summed**2
+        expected -= 2.5e-4 * summed / np.sqrt(square - mean**2 + 0.01)
+    assert weights.numpy() == pytest.approx(expected, rel=1e-4)
+
+
+def test_fused_adam_follows_torch_on_channels_last_weights():
+    generator = torch.Generator().manual_seed(0)
+    ours = torch.randn(4, 3, 2, 2, generator=generator).contiguous(memory_format=torch.channels_last)
+    theirs = ours.contiguous().requires_grad_()
+    optimizer, reference = Optimizer([ours], validate({"env": ""})), torch.optim.Adam([theirs], 0.1)
+    for _ in range(3):
+        theirs.grad = torch.randn(ours.shape, generator=generator)
+        optimizer.step([theirs.grad], 0.1)
+        reference.step()
+    torch.testing.assert_close(ours, theirs.detach())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("shape", "depth"), [((36, 40), 4), ((3, 36, 40), 1), ((36, 40, 2), 3)])
+def test_the_fused_gather_equals_plain_torch(shape, depth, dtype):
+    space = Dict(a=Box(0, 1, (3,)), b=Box(0, 255, shape, np.uint8))
+    kwargs = {"observation_space": space, "action_space": Discrete(2), "pairs": []}
+    _, job = job_for(Guess, env_kwargs=kwargs, frame_stack=depth)
+    rng, image = np.random.default_rng(0), QNetwork(job).sources[1]
+    frames = torch.tensor(rng.integers(200, size=(9, job.layout.width), dtype=np.uint8))
+    slots = rng.integers(9, size=(5, depth))
+    image.calibrate(frames, np.arange(9)[:, None])
+    rounding = 2**-7 if dtype == torch.bfloat16 else 0  # Ties round away from zero here, and to even there.
+    fused, plain = image.fused(frames, slots, dtype), image.plain(frames, slots, dtype)
+    torch.testing.assert_close(fused, plain, rtol=rounding, atol=0)
+    assert (fused == plain).float().mean() > 0.99
+    assert image(frames, slots, dtype).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_recorded_probabilities_are_the_true_ones():
+    values = np.tile(np.array([9, 5, 5, 1], np.float32), (40_000, 1))
+    allowed = np.tile([False, True, True, True], (40_000, 1))
+    actions, chances = epsilon_greedy(values, allowed, np.full(40_000, 0.3), np.random.default_rng(0))
+    expected = np.array([0, 0.45, 0.45, 0.1])
+    assert chances == pytest.approx(expected[actions])
+    assert np.bincount(actions) / 40_000 == pytest.approx(expected, abs=0.01)
+
+
+def test_exploration_follows_its_plan():
+    def at(position, **plan):
+        return epsilons(
+            validate({"env": "", "envs_per_actor": 3, "warmup_steps": 10, "exploration": plan}), position
+        )
+
+    line = {"start": 0.9, "end": 0.1, "decay_steps": 100}
+    assert [at(step, **line)[0] for step in (9, 50, 100, 500)] == pytest.approx([1, 0.5, 0.1, 0.1])
+    assert at(10, kind="ladder") == pytest.approx([0.4, 0.4**4.5, 0.4**8])

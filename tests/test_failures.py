@@ -1,0 +1,130 @@
+"""A run that cannot go on says why, with the right exit status, and leaves nothing running."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+import redis
+
+import qflock
+from qflock.experience import codec
+from qflock.store.directory import RunDirectory
+from redis_server import free_port, running_redis
+from support import command, eventually, finish, start, survivors
+
+FAULTY = ["probes:Faulty-v0", "--set", "eval.episodes=0", "--set"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "causes"),
+    [
+        (["CartPole-v1", "--set", "gama=0.9"], 2, ["gama", "did you mean gamma"]),
+        (["CartPole-v1", "--set", "out=here"], 2, ["out: there is no such setting"]),
+        (["CartPole-v1", "--actors", "1.5"], 2, ["actors", "integer"]),
+        (["CartPol-v1"], 2, ["CartPol-v1", "Did you mean"]),
+        (["absent.yaml"], 2, ["absent.yaml", "No such file"]),
+        (["Pendulum-v1"], 2, ["continuous"]),
+        (["CartPole-v1", "--redis", "localhost"], 2, ["redis: expected a URL"]),
+        ([*FAULTY, "env_kwargs.fault=raise"], 1, ["probes.py", "in move", "the gearbox seized"]),
+        (
+            [*FAULTY, "env_kwargs.fault=raise", "--actors", 0],
+            1,
+            ["probes.py", "in move", "the gearbox seized"],
+        ),
+        ([*FAULTY, "env_kwargs.fault=crash"], 1, ["an actor's process died"]),
+    ],
+    ids=lambda value: " ".join(map(str, value[-2:])) if isinstance(value, list) else None,
+)
+def test_the_command_names_the_cause(tmp_path, arguments, status, causes):
+    done = command("train", *arguments, cwd=tmp_path)
+    assert done.returncode == status, done.stderr
+    assert all(cause in done.stderr for cause in causes), done.stderr
+    assert not survivors(tmp_path)
+    if status == 2:
+        assert "Traceback" not in done.stderr
+        assert not list(tmp_path.iterdir())
+
+
+def test_an_unreachable_redis_is_named_without_its_password(tmp_path):
+    port = free_port()
+    done = command("train", "CartPole-v1", "--redis", f"redis://:hunter2@127.0.0.1:{port}", cwd=tmp_path)
+    assert done.returncode == 1
+    assert f"cannot use Redis at 127.0.0.1:{port}" in done.stderr
+    assert "hunter2" not in done.stderr
+    assert not list(tmp_path.iterdir())
+    assert not survivors(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("nan", "observation holds NaN"),
+        ("reward", "reward is NaN"),
+        ("shape", r"shape \(1,\), but its space has shape \(2,\)"),
+        ("mask", "mask allows nothing"),
+        ("huge", "dqn diverged"),
+    ],
+)
+def test_unusable_numbers_stop_the_run_and_are_never_saved(train, tmp_path, fault, cause):
+    with pytest.raises(qflock.RunFailed, match=cause):
+        train("probes:Faulty-v0", env_kwargs={"fault": fault}, steps=2000, loss="squared", out=tmp_path)
+    stored = RunDirectory(tmp_path)
+    assert stored.summary()["status"] == "failed"
+    assert stored.metrics()
+    for arrays in (stored.policy()[1], stored.latest_checkpoint().method.arrays):
+        assert all(np.isfinite(array).all() for array in arrays.values())
+
+
+def test_a_slow_environment_is_not_a_failure(train):
+    run = train("probes:Slow-v0", steps=4, envs_per_actor=1, actors=1, log_every_steps=1)
+    assert run.summary["steps"] == 4
+    assert len(run.metrics) > 1  # Its steps came as they were taken, not as one late chunk.
+
+
+def under_way(folder, *arguments):
+    process = start("train", "CartPole-v1", "--steps", 1e8, "--out", "run", *arguments, cwd=folder)
+    metrics = folder / "run/metrics.jsonl"
+    eventually(lambda: process.poll() is not None or (metrics.exists() and metrics.stat().st_size))
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)])
+def test_a_signal_saves_the_run_and_leaves_nothing(tmp_path, number):
+    process = under_way(tmp_path)
+    assert len(survivors(tmp_path)) > 5
+    process.send_signal(number)
+    done = finish(process)
+    assert done.returncode == 128 + number, done.stderr
+    assert not survivors(tmp_path)
+    stored = RunDirectory(tmp_path / "run")
+    assert stored.summary()["status"] == "interrupted"
+    assert stored.latest_checkpoint().ledger.steps == stored.summary()["steps"] >= 10_000
+
+
+def test_after_sigkill_nothing_lingers_and_redis_gives_the_steps_back(tmp_path):
+    with running_redis() as url, redis.from_url(url) as client:
+        process = under_way(tmp_path, "--redis", url)
+        process.kill()
+        finish(process)
+        eventually(lambda: not survivors(tmp_path), 15)
+
+        stored, (log,) = RunDirectory(tmp_path / "run"), client.keys("*:log")
+        assert stored.latest_checkpoint().ledger.steps == 0
+        logged = sum(codec.decode(fields[b"chunk"]).steps for _, fields in client.xrange(log))
+        done = command("resume", "run", "--steps", logged + 500, "--redis", url, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    steps = {1: 0, 2: 0}
+    for chunk in stored.chunks(stored.latest_checkpoint().segments):
+        steps[chunk.subscription >> 32] += chunk.steps
+    assert steps == {1: logged, 2: 500}
+
+
+def test_losing_redis_ends_the_run_with_a_checkpoint(tmp_path):
+    with running_redis() as url:
+        process = under_way(tmp_path, "--redis", url)
+    done = finish(process)
+    assert done.returncode == 1
+    assert "cannot use Redis" in done.stderr
+    assert RunDirectory(tmp_path / "run").latest_checkpoint().ledger.steps >= 10_000
+    assert json.loads(command("eval", "run", "--json", "--episodes", 1, cwd=tmp_path).stdout)["returns"]
