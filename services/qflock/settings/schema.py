@@ -36,14 +36,14 @@ class Group(BaseModel):
 class Replay(Group):
     enabled: bool = True
     """Sample from replay. If false, train once on each step, in the order of arrival."""
-    capacity: Positive = 200_000
+    capacity: Positive = 100_000
     """Observations kept for sampling. An episode of T steps has T + 1."""
 
 
 class TargetNetwork(Group):
     enabled: bool = True
     """Bootstrap from a frozen copy of the network. If false, from the network itself."""
-    period_updates: Positive = 100
+    period_updates: Positive = 16
     """Updates between copies."""
 
 
@@ -52,7 +52,7 @@ class Exploration(Group):
     """`schedule` lowers one ε over time. `ladder` gives each of an actor's environments its own, fixed."""
     start: Share = 1.0
     """ε at step 0."""
-    end: Share = 0.02
+    end: Share = 0.05
     """ε from `exploration.decay_steps` on."""
     decay_steps: Count = 10_000
     """Steps over which ε falls in a straight line."""
@@ -63,11 +63,11 @@ class Optimizer(Group):
     """`rmsprop` is the Nature paper's: centred, with decay 0.95."""
     epsilon: Amount = 1e-8
     """Adam adds it outside the square root. RMSProp adds it inside, for a summed loss."""
-    final_rate_share: Share = 0.1
+    final_rate_share: Share = 0.05
     """The learning rate falls in a straight line to this share of itself."""
     decay_steps: Count = 100_000
     """Steps over which the learning rate falls."""
-    max_gradient_norm: Amount | None = None
+    max_gradient_norm: Amount | None = 10.0
     """Longer gradients of the mean loss are scaled down to this length."""
 
 
@@ -134,7 +134,7 @@ class Settings(Group):
     """Build Q from a state value and advantages."""
     clip_rewards: bool = False
     """Clip rewards to ±1 in targets. Reported returns stay raw."""
-    loss: Literal["huber", "squared"] = "huber"
+    loss: Literal["huber", "squared"] = "squared"
     """The loss on the TD error."""
     network: Literal["mlp", "compact", "nature"] = "mlp"
     """The convolutions that images pass through; `mlp` has none."""
@@ -144,13 +144,13 @@ class Settings(Group):
     """Normalise each dense layer."""
     normalize_observations: bool = True
     """Centre and scale inputs by statistics of the warm-up, which are kept in the model."""
-    learning_rate: Amount = 1e-3
+    learning_rate: Amount = 4e-3
     """The optimiser's first step size."""
-    batch_size: Positive = 128
+    batch_size: Positive = 256
     """Samples in an update."""
     samples_per_step: Amount = 16.0
     """Samples trained on for each step collected."""
-    warmup_steps: Count = 1000
+    warmup_steps: Count = 2000
     """Steps of uniformly random actions before the first update."""
     optimizer: Optimizer = Optimizer()
     replay: Replay = Replay()

@@ -62,7 +62,9 @@ class Numbers(Input):
     def calibrate(self, frames: Tensor, slots: Array) -> None:
         values = self.values(frames, slots, self.centre.device).flatten(0, 1).double()
         self.centre.copy_(values.mean(0))
-        self.scale.copy_(1 / values.std(0, correction=0).clamp(min=1))
+        spread = values.std(0, correction=0)
+        varies = spread > 1e-6 * values.abs().amax(0).clamp(min=1)  # Otherwise it is a constant, or rounding.
+        self.scale.copy_(torch.where(varies, 1 / spread, 1))
 
     def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
         values = self.values(frames, slots, self.centre.device).float()

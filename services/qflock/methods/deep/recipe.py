@@ -20,7 +20,10 @@ _IMAGES = {
     "batch_size": 64,
     "samples_per_step": 8,
     "learning_rate": 1e-3,
-    "optimizer.final_rate_share": 0.2,
+    "loss": "huber",
+    "optimizer": {"final_rate_share": 0.2, "max_gradient_norm": None},
+    "warmup_steps": 5000,
+    "target_network.period_updates": 250,
     "exploration.end": 0.01,
     "chunk_length": 8,
     "broadcast_period_updates": 16,
@@ -28,6 +31,7 @@ _IMAGES = {
 
 # Mnih et al. 2015, with the target period of the authors' code: 10,000 steps.
 _NATURE = {
+    "steps": 10_000_000,
     "network": "nature",
     "hidden_sizes": [512],
     "layer_norm": False,
@@ -59,33 +63,35 @@ def _by_observation(job: Job) -> dict[str, Any]:
 
 
 def _by_preset(job: Job) -> dict[str, Any]:
-    return {"steps": 10_000_000, **_NATURE} if job.settings.preset == "nature" else {}
+    return _NATURE if job.settings.preset == "nature" else {}
+
+
+def _without_replay(job: Job) -> dict[str, Any]:
+    return {} if job.settings.replay.enabled else {"samples_per_step": 1, "warmup_steps": 1000}
 
 
 def _by_budget(job: Job) -> dict[str, Any]:
-    settings, images = job.settings, has_images(job)
+    """A preset's values stand, whatever the budget."""
+    settings = job.settings
     if settings.preset:
         return {}
-    capacity = max(100_000, min(settings.steps // 5, 1_000_000)) if images else settings.replay.capacity
+    capacity = max(settings.replay.capacity, min(settings.steps // 5, 1_000_000))
+    capacity = min(capacity, psutil.virtual_memory().total // (2 * job.layout.width))
     updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
     return {
-        "replay.capacity": min(capacity, psutil.virtual_memory().total // (2 * job.layout.width)),
-        "exploration.decay_steps": settings.steps // (13 if images else 10),
+        "replay.capacity": capacity,
+        "exploration.decay_steps": settings.steps // 10,
         "optimizer.decay_steps": settings.steps,
         # A value travels n steps back with each copy, so even a short run needs many.
-        "target_network.period_updates": max(1, min(250 if images else 100, updates // 100)),
+        "target_network.period_updates": max(1, min(settings.target_network.period_updates, updates // 100)),
     }
 
 
-def _by_replay(job: Job) -> dict[str, Any]:
+def _fit_warmup(job: Job) -> dict[str, Any]:
     settings = job.settings
-    if not settings.replay.enabled:
-        return {"samples_per_step": 1, "warmup_steps": min(_warmup(job), settings.replay.capacity)}
-    return {} if settings.preset else {"warmup_steps": min(_warmup(job), settings.replay.capacity)}
-
-
-def _warmup(job: Job) -> int:
-    return min(5000 if has_images(job) else 1000, job.settings.steps // 10)
+    if settings.preset:
+        return {}
+    return {"warmup_steps": min(settings.warmup_steps, settings.steps // 10, settings.replay.capacity)}
 
 
 def check(job: Job) -> None:
@@ -133,5 +139,5 @@ def _q_function(job: Job) -> QFunction:
 
 
 ALGORITHM = Algorithm(
-    (_by_observation, _by_preset, _by_replay, _by_budget, _by_replay), check, _method, _q_function
+    (_by_observation, _by_preset, _without_replay, _by_budget, _fit_warmup), check, _method, _q_function
 )
