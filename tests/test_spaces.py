@@ -199,8 +199,8 @@ def test_actors_find_an_environment_registered_by_the_caller(tmp_path, maker, ho
     assert done.stdout == "7.0\n", done.stderr
 
 
-def test_actors_are_other_processes_with_the_users_home(train, tmp_path):
+def test_actors_are_other_processes_with_the_users_home_and_priority(train, tmp_path):
     train("probes:Spy-v0", env_kwargs={"folder": str(tmp_path)}, steps=3000, actors=3)
     records = Spy.records(tmp_path, "seed")
     assert len({row["pid"] for row in records} - {os.getpid()}) == 3
-    assert {row["home"] for row in records} == {os.environ.get("HOME")}
+    assert {(row["home"], row["nice"]) for row in records} == {(os.environ.get("HOME"), os.nice(0))}

@@ -49,7 +49,7 @@ class Distributed:
         self.play: Play | None = None
         if episodes := settings.eval.episodes:
             evaluator = self._start(
-                "the evaluator", "qflock.evaluation:Evaluator", spec, job, episodes, nice=5
+                "the evaluator", "qflock.evaluation:Evaluator", spec, job, episodes, nice=10
             )
             self.play = partial(evaluator.call, "returns")
 

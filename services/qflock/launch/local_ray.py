@@ -33,6 +33,7 @@ def start_ray(scratch: Path) -> None:
         RAY_TMPDIR=str(scratch),
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Listen on loopback alone. It works on Linux too.
         RAY_USAGE_STATS_ENABLED="0",
+        RAY_worker_niceness="0",  # By default anything else on the machine would starve the actors.
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # Under `uv run`, Ray would copy the project and reinstall it.

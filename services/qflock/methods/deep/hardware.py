@@ -32,14 +32,19 @@ def choose_dtype(job: Job, device: torch.device) -> torch.dtype:
 
 
 def choose_threads(job: Job, device: torch.device) -> int:
-    """The cores that actors leave. Small networks gain nothing from a second thread."""
+    """The cores that actors leave.
+
+    Dense networks gain nothing from a second thread. Behind the Nature network actors mostly wait,
+    so they need fewer cores than there are of them.
+    """
     settings = job.settings
     if settings.learner_threads:
         return settings.learner_threads
     if device.type == "cuda" or not has_images(job):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores - settings.actors, 8))
+    taken = settings.actors // 2 if settings.network == "nature" else settings.actors
+    return max(1, min(cores - taken, 8))
 
 
 @contextmanager
