@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all lint bench protos
+.PHONY: demo test test-all lint bench protos docs
 
 demo: .venv/.product
 	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
@@ -23,6 +23,9 @@ bench: .tools/bin/redis-server .peers/sb3/.installed
 
 protos: .venv/.dev
 	$(BIN)/python scripts/protos.py
+
+docs: .venv/.dev
+	$(BIN)/python scripts/settings_doc.py
 
 .venv/.product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
