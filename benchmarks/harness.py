@@ -18,8 +18,6 @@ __all__ = ["QFLOCK", "ROOT", "machine", "running_redis"]
 
 def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next(
-        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine()
-    )
+    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     libraries = ", ".join(f"{name} {version(name)}" for name in ("qflock", "torch", "ray", "ale-py"))
     return f"{psutil.cpu_count()} cores of {model}; Python {platform.python_version()}, {libraries}"

@@ -11,9 +11,7 @@ ROOT = Path(__file__).parents[1]
 def generate(out: Path) -> None:
     for proto in sorted((ROOT / "protos").rglob("*.proto")):
         kinds = ["python", "pyi", *["grpc_python"] * ("\nservice " in proto.read_text())]
-        if protoc.main(
-            ["protoc", f"-I{ROOT / 'protos'}", *(f"--{kind}_out={out}" for kind in kinds), str(proto)]
-        ):
+        if protoc.main(["protoc", f"-I{ROOT / 'protos'}", *(f"--{kind}_out={out}" for kind in kinds), str(proto)]):
             sys.exit(f"cannot compile {proto}")
 
 

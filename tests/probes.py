@@ -121,9 +121,7 @@ class Spy(Probe):
     def reset(self, *, seed=None, options=None):
         if seed is not None:
             print(
-                json.dumps(
-                    {"seed": seed, "pid": os.getpid(), "home": os.environ.get("HOME"), "nice": os.nice(0)}
-                ),
+                json.dumps({"seed": seed, "pid": os.getpid(), "home": os.environ.get("HOME"), "nice": os.nice(0)}),
                 file=self.file,
             )
         return super().reset(seed=seed)

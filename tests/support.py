@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+from qflock import methods
+from qflock.actor.actor import Actor
 from qflock.envs.describing import describe
 from qflock.envs.making import find_spec
 from qflock.experience.chunk import EVENT, Chunk, Rows
@@ -75,3 +77,11 @@ def eventually(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return result
+
+
+@contextmanager
+def built(env, **settings):
+    """An actor and a method for the job, without the learner around them."""
+    spec, job = job_for(env, **settings)
+    with closing(Actor(spec, job, 0)) as actor, methods.find(job.settings.algo).method(job) as method:
+        yield actor, method

@@ -23,9 +23,7 @@ def test_help_imports_nothing_heavy(tmp_path):
 
 
 def test_train_resume_and_eval(tmp_path):
-    trained = command(
-        "train", "probes:Mask-v0", "--steps", 500, "--actors", 0, "--out", "a [b]", cwd=tmp_path
-    )
+    trained = command("train", "probes:Mask-v0", "--steps", 500, "--actors", 0, "--out", "a [b]", cwd=tmp_path)
     assert "Score: mean return -2.00" in trained.stdout
     assert re.search(r"^500/500  return -2  [\d,]+ steps/s  0:00:00 left$", trained.stderr, re.M)
     assert "a [b]" in trained.stderr

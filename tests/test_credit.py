@@ -8,9 +8,7 @@ from qflock.settings.schema import validate
 
 
 def credit_for(lanes, chunk_length, window):
-    settings = validate(
-        {"env": "", "envs_per_actor": lanes, "chunk_length": chunk_length, "window_steps": window}
-    )
+    settings = validate({"env": "", "envs_per_actor": lanes, "chunk_length": chunk_length, "window_steps": window})
     return Credit(settings, consumed=0)
 
 

@@ -14,7 +14,7 @@ from qflock.methods.deep.dqn import DQN
 from qflock.methods.deep.losses import huber, q_targets
 from qflock.methods.deep.network import QNetwork
 from qflock.methods.deep.optimizers import Optimizer
-from qflock.methods.exploration import epsilon_greedy, epsilons
+from qflock.methods.exploration import epsilon_greedy, epsilons, sample
 from qflock.settings.schema import validate
 from support import job_for
 
@@ -53,9 +53,7 @@ def test_huber_clips_the_error_and_keeps_the_gradient():
 def test_blocks_of_updates_equal_a_plain_loop(monkeypatch, double, period):
     target = {"period_updates": period} if period else {"enabled": False}
     optimizer = {"final_rate_share": 1, "max_gradient_norm": 0.5, "epsilon": 1e-4}
-    method, chunks = fed(
-        160, double=double, target_network=target, optimizer=optimizer, normalize_observations=False
-    )
+    method, chunks = fed(160, double=double, target_network=target, optimizer=optimizer, normalize_observations=False)
     online, frozen = copy.deepcopy(method.online), copy.deepcopy(method.online)
     adam = torch.optim.Adam(online.parameters(), method._settings.learning_rate, eps=1e-4)
     replica, sample, batches = method.replica, method.replica.transitions, []
@@ -109,7 +107,7 @@ def test_without_replay_each_step_is_trained_on_once(monkeypatch):
 def test_rmsprop_is_the_nature_agents():
     settings = validate({"env": "", "batch_size": 32, "optimizer": {"kind": "rmsprop", "epsilon": 0.01}})
     weights, expected, mean, square = torch.zeros(5), np.zeros(5), 0, 0
-    optimizer = Optimizer([weights], settings)
+    optimizer = Optimizer([weights], settings.optimizer, 32)
     for summed in np.random.default_rng(0).normal(size=(20, 5)) * [0.01, 0.1, 1, 10, 100]:
         optimizer.step([torch.tensor(summed / 32).float()], 2.5e-4)
         mean, square = 0.95 * mean + 0.05 * summed, 0.95 * square + 0.05 * summed**2
@@ -121,7 +119,7 @@ def test_fused_adam_follows_torch_on_channels_last_weights():
     generator = torch.Generator().manual_seed(0)
     ours = torch.randn(4, 3, 2, 2, generator=generator).contiguous(memory_format=torch.channels_last)
     theirs = ours.contiguous().requires_grad_()
-    optimizer, reference = Optimizer([ours], validate({"env": ""})), torch.optim.Adam([theirs], 0.1)
+    optimizer, reference = Optimizer([ours], validate({"env": ""}).optimizer, 1), torch.optim.Adam([theirs], 0.1)
     for _ in range(3):
         theirs.grad = torch.randn(ours.shape, generator=generator)
         optimizer.step([theirs.grad], 0.1)
@@ -149,7 +147,7 @@ def test_the_fused_gather_equals_plain_torch(shape, depth, dtype):
 def test_recorded_probabilities_are_the_true_ones():
     values = np.tile(np.array([9, 5, 5, 1], np.float32), (40_000, 1))
     allowed = np.tile([False, True, True, True], (40_000, 1))
-    actions, chances = epsilon_greedy(values, allowed, np.full(40_000, 0.3), np.random.default_rng(0))
+    actions, chances = sample(epsilon_greedy(values, allowed, np.full(40_000, 0.3)), np.random.default_rng(0))
     expected = np.array([0, 0.45, 0.45, 0.1])
     assert chances == pytest.approx(expected[actions])
     assert np.bincount(actions) / 40_000 == pytest.approx(expected, abs=0.01)
@@ -157,9 +155,7 @@ def test_recorded_probabilities_are_the_true_ones():
 
 def test_exploration_follows_its_plan():
     def at(position, **plan):
-        return epsilons(
-            validate({"env": "", "envs_per_actor": 3, "warmup_steps": 10, "exploration": plan}), position
-        )
+        return epsilons(validate({"env": "", "envs_per_actor": 3, "warmup_steps": 10, "exploration": plan}), position)
 
     line = {"start": 0.9, "end": 0.1, "decay_steps": 100}
     assert [at(step, **line)[0] for step in (9, 50, 100, 500)] == pytest.approx([1, 0.5, 0.1, 0.1])

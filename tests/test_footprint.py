@@ -45,9 +45,7 @@ def test_a_default_run_keeps_to_itself(watch, tmp_path):
     home.mkdir(), scratch.mkdir()
     before = set(Path("/tmp").iterdir())
     # Long enough for Ray's head to have made its first usage report, were it going to.
-    report = watch(
-        QFLOCK, "train", "CartPole-v1", "--steps", 50_000, env={"HOME": str(home), "TMPDIR": str(scratch)}
-    )
+    report = watch(QFLOCK, "train", "CartPole-v1", "--steps", 50_000, env={"HOME": str(home), "TMPDIR": str(scratch)})
 
     assert report["status"] == 0, report["output"]
     assert set() < set(report["addresses"]) <= LOOPBACK
@@ -55,9 +53,7 @@ def test_a_default_run_keeps_to_itself(watch, tmp_path):
     assert not survivors(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"runs", home.name, scratch.name}
     assert [*home.iterdir(), *scratch.iterdir(), *report["shared_memory"]] == []
-    assert [
-        path for path in set(Path("/tmp").iterdir()) - before if path.name.startswith(("ray", "qflock"))
-    ] == []
+    assert [path for path in set(Path("/tmp").iterdir()) - before if path.name.startswith(("ray", "qflock"))] == []
 
 
 @pytest.mark.parametrize("steps", [40_000, pytest.param(300_000, marks=pytest.mark.full)])

@@ -8,9 +8,7 @@ full = pytest.mark.full
 
 
 def race(folder, env, target, steps, seed):
-    return qflock.train(
-        env, until_return=target, steps=steps, seed=seed, out=folder / str(seed), quiet=True
-    ).summary
+    return qflock.train(env, until_return=target, steps=steps, seed=seed, out=folder / str(seed), quiet=True).summary
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=full) for seed in range(1, 5))])
@@ -19,9 +17,7 @@ def test_cartpole_reaches_475(tmp_path, seed):
 
 
 def test_cartpole_is_not_solved_without_learning(train):
-    run = train(
-        "CartPole-v1", steps=5000, learning_rate=1e-12, gamma=0, until_return=475, eval={"episodes": 20}
-    )
+    run = train("CartPole-v1", steps=5000, learning_rate=1e-12, gamma=0, until_return=475, eval={"episodes": 20})
     assert run.summary["status"] == "finished"
 
 

@@ -47,9 +47,7 @@ def test_the_stubs_are_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/protos.py", tmp_path], check=True)
     names = [path.name for path in (PACKAGE / "v1").glob("*_pb2*")]
     same, _, _ = filecmp.cmpfiles(tmp_path / "qflock/v1", PACKAGE / "v1", names, shallow=False)
-    assert sorted(same) == sorted(path.name for path in (tmp_path / "qflock/v1").iterdir()), (
-        "run `make protos`"
-    )
+    assert sorted(same) == sorted(path.name for path in (tmp_path / "qflock/v1").iterdir()), "run `make protos`"
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
@@ -60,15 +58,11 @@ def test_an_installed_copy_trains_outside_the_checkout(tmp_path, source):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     origin = ROOT if source == "wheel" else f"git+{ROOT.as_uri()}"
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, origin], check=True)
-    subprocess.run(
-        [*pip, "--python", home / "bin/python", "install", "--no-deps", *tmp_path.glob("*.whl")], check=True
-    )
+    subprocess.run([*pip, "--python", home / "bin/python", "install", "--no-deps", *tmp_path.glob("*.whl")], check=True)
     (site,) = home.glob("lib/*/site-packages")
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
 
-    where = command(
-        "-c", "import qflock; print(qflock.__file__)", cwd=tmp_path, program=[home / "bin/python"]
-    )
+    where = command("-c", "import qflock; print(qflock.__file__)", cwd=tmp_path, program=[home / "bin/python"])
     assert where.stdout.startswith(str(site))
     done = command("train", "CartPole-v1", "--steps", 2000, cwd=tmp_path, program=[home / "bin/qflock"])
     assert "Score: mean return" in done.stdout, done.stderr

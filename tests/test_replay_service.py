@@ -31,9 +31,7 @@ class Client:
         return data
 
     def follow(self, epoch=0, number=0):
-        stream = self.stub.Follow(
-            pb.FollowRequest(run=self.run, after={"epoch": epoch, "number": number}), 30
-        )
+        stream = self.stub.Follow(pb.FollowRequest(run=self.run, after={"epoch": epoch, "number": number}), 30)
         return ((e.position.epoch, e.position.number, e.chunk) for batch in stream for e in batch.entries)
 
     def trim(self, epoch, *through):

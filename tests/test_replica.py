@@ -63,8 +63,7 @@ class Twin:
                 discount = 0
                 break
         before, after = (
-            [episode[i] + 1 if i >= 0 else 0 for i in range(end - depth + 1, end + 1)]
-            for end in (place - 1, last)
+            [episode[i] + 1 if i >= 0 else 0 for i in range(end - depth + 1, end + 1)] for end in (place - 1, last)
         )
         return before, int(event["action"]), total, discount, after, self.rows[episode[last]][3].tolist()
 

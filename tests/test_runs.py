@@ -78,9 +78,7 @@ def test_loading_starts_nothing(train, tmp_path):
 
 @ray_in_full
 def test_the_snapshot_that_met_the_target_is_the_one_saved(train, placement):
-    run = train(
-        "probes:Mask-v0", steps=10**7, until_return=-2, eval={"episodes": 3, "every_steps": 1500}, **placement
-    )
+    run = train("probes:Mask-v0", steps=10**7, until_return=-2, eval={"episodes": 3, "every_steps": 1500}, **placement)
     (check,) = [row for row in run.metrics if "eval_return" in row]
     assert (run.summary["status"], run.summary["eval_return"]) == ("reached", -2)
     assert run.summary["policy_steps"] == check["eval_steps"] <= run.summary["steps"] < 10**7

@@ -42,9 +42,7 @@ def test_unreadable_files_are_refused(tmp_path, text, cause):
 
 
 def test_the_command_line_beats_the_file_and_reads_numbers_alike(tmp_path):
-    (tmp_path / "job.yaml").write_text(
-        "env: CartPole-v1\nsteps: 7\nreplay: {capacity: 1e4}\neval: {episodes: 0}"
-    )
+    (tmp_path / "job.yaml").write_text("env: CartPole-v1\nsteps: 7\nreplay: {capacity: 1e4}\neval: {episodes: 0}")
     sets = ["--set", "learning_rate=1e-4", "--set", "replay.enabled=true"]
     done = command("train", "job.yaml", "--steps", "1e2", "--actors", 0, *sets, "--out", "run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -70,7 +68,7 @@ def test_later_layers_win_key_by_key():
         ({"gamma": 1.1}, "gamma: should be less than or equal to 1"),
         ({"learning_rate": float("nan")}, "learning_rate: should be a finite number"),
         ({"hidden_sizes": [8, 0]}, "hidden_sizes: should be greater"),
-        ({"algo": "ppo"}, "algo: .* choose from dqn"),
+        ({"algo": "ppo"}, "algo: .* choose from dqn, mc"),
         ({"preset": "best"}, "preset: should be 'nature'"),
         ({"warmup_steps": 2000, "replay.capacity": 1000}, "warmup_steps: 2,000 is above replay.capacity"),
         ({"replay.capacity": 20}, "replay.capacity: 20 cannot hold"),

@@ -46,9 +46,7 @@ OBSERVATIONS = {
     "float HW": pictures((40, 44), np.float32, 1),
     "small grid": pictures((7, 7, 3), np.uint8, 10),
     "dict": (
-        Dict(
-            camera=CHW[0], flag=Box(0, 1, (1,), bool), rest=Tuple([Discrete(2), Box(-1, 1, (1,), np.float64)])
-        ),
+        Dict(camera=CHW[0], flag=Box(0, 1, (1,), bool), rest=Tuple([Discrete(2), Box(-1, 1, (1,), np.float64)])),
         *({"camera": image, "flag": np.ones(1, bool), "rest": (1, np.array([0.3]))} for image in CHW[1:]),
     ),
 }

@@ -1,9 +1,11 @@
 """Value-based reinforcement learning on one actor-learner pipeline."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from qflock.errors import BadInput, RunFailed
+from qflock.extending import Features
 
 if TYPE_CHECKING:
     from qflock.experience.episodes import Episode
@@ -16,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BadInput",
     "Episode",
+    "Features",
     "Policy",
     "Progress",
     "Run",
@@ -39,6 +42,9 @@ _MODULES = {
     "resume": "launch.training",
     "train": "launch.training",
 }
+
+if "gymnasium" in sys.modules:  # Then it costs nothing to make the `qflock/…` ids known.
+    import_module("qflock.problems")
 
 
 def __getattr__(name: str) -> Any:

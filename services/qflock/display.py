@@ -36,7 +36,11 @@ class Caption:
         then, before = self._marks[0]
         speed = (steps - before) / (now - then)
         parts = [f"{steps:,}/{self._total:,}"]
-        for label, key in (("return", "episode_return"), ("eval", "eval_return")):
+        for label, key in (
+            ("return", "episode_return"),
+            ("eval", "eval_return"),
+            ("value error", "value_error"),
+        ):
             if key in status:
                 parts.append(f"{label} {status[key]:.4g}")
         left = timedelta(seconds=round(min(max(0, self._total - steps) / speed, 1e9)))
@@ -44,9 +48,7 @@ class Caption:
 
 
 @contextmanager
-def showing(
-    settings: Settings, path: Path, steps: int, quiet: bool
-) -> Iterator[Callable[[dict[str, Any]], None]]:
+def showing(settings: Settings, path: Path, steps: int, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields the function to call with each new status."""
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
     caption = Caption(settings.steps, steps)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from qflock import methods
 from qflock.arrays import Array, Weights
 from qflock.envs.lanes import Lanes
 from qflock.experience.chunk import ends_episode
 from qflock.job import Job
-from qflock.methods.exploration import epsilon_greedy, greedy
+from qflock.methods.exploration import epsilon_greedy, greedy, sample
+from qflock.methods.fixed_policy import fixed_policy
 from qflock.seeds import draw_seeds
 
 
@@ -21,7 +21,8 @@ class Evaluator:
         self._episodes = episodes
         self._waves = math.ceil(episodes / job.settings.envs_per_actor)
         self._lanes = Lanes(spec, job, math.ceil(episodes / self._waves))
-        self._q = methods.find(job.settings.algo).q_function(job)
+        self._q = job.q_function()
+        self._predicted = fixed_policy(job, "policy") if job.predicts else None
         self._most_steps = job.settings.eval.max_episode_steps
 
     def returns(self, weights: Weights, rng: np.random.Generator, epsilon: float) -> list[float]:
@@ -36,11 +37,13 @@ class Evaluator:
     def _play(self, playing: Array, rng: np.random.Generator, epsilon: float) -> Array:
         returns = np.zeros(len(playing))
         for _ in range(self._most_steps):
-            values, allowed = self._q(self._lanes.stacks[playing]), self._lanes.masks[playing]
-            if epsilon:
-                actions, _ = epsilon_greedy(values, allowed, np.full(len(playing), epsilon), rng)
+            stacks, allowed = self._lanes.stacks[playing], self._lanes.masks[playing]
+            if self._predicted:
+                actions, _ = sample(self._predicted(stacks[:, -1], allowed), rng)
+            elif epsilon:
+                actions, _ = sample(epsilon_greedy(self._q(stacks), allowed, np.full(len(playing), epsilon)), rng)
             else:
-                actions = greedy(values, allowed)
+                actions = greedy(self._q(stacks), allowed)
             arrivals, _ = self._lanes.step(playing, actions)
             returns[playing] += arrivals.events["reward"]
             playing = playing[~ends_episode(arrivals.events)]

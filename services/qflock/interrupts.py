@@ -21,9 +21,7 @@ class Interrupts:
     @contextmanager
     def caught(self) -> Iterator[None]:
         """Within the block both signals raise `Interrupted`. Only the main thread can catch signals."""
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield

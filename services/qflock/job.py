@@ -1,10 +1,12 @@
 """A job: everything that a role must know to do its part."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from qflock import methods
 from qflock.experience.spaces import Actions, Layout, Space
 from qflock.settings.live import restore, storable
 from qflock.settings.schema import Settings
@@ -19,6 +21,11 @@ class Task(BaseModel):
     action: Space
     atari: bool = False
     time_limit: int | None = None
+    bounds: tuple[tuple[float | None, float | None], ...] = ()  # of each number in a small observation
+    solvable: bool = False  # whether it knows its own model
+
+    def fits(self, other: "Task") -> bool:
+        return (self.observation, self.action) == (other.observation, other.action)
 
 
 class Job:
@@ -27,6 +34,14 @@ class Job:
         self.task = task
         self.layout = Layout(task.observation)
         self.actions = Actions(task.action)
+
+    @cached_property
+    def predicts(self) -> bool:
+        """Whether the method learns a fixed policy's values, and not how to act."""
+        return methods.find(self.settings.algo).predicts
+
+    def q_function(self) -> methods.QFunction:
+        return methods.find(self.settings.algo).q_function(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, without addresses or live objects."""

@@ -1,61 +1,94 @@
 """A trained policy, as users hold it."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from qflock import methods
 from qflock.arrays import Array, Weights
 from qflock.errors import BadInput
 from qflock.experience.spaces import Packer
 from qflock.job import Job
-from qflock.methods.exploration import greedy
+from qflock.methods.exploration import greedy, sample
+from qflock.methods.fixed_policy import Chances, fixed_policy
 
 
 class Policy:
-    """Acts greedily on learned action values, on the CPU.
+    """Learned values, on the CPU, and the policy that goes with them.
 
-    Each method takes one observation, as the environment gives it. With `frame_stack` above 1, as
-    on Atari, it takes that many, oldest first.
+    After control that is the greedy policy. After prediction it is the one whose values were learned.
+    An observation is as the environment gives it. With `frame_stack` above 1, as on Atari, it is that
+    many of them, oldest first.
     """
 
     def __init__(self, job: Job, weights: Weights) -> None:
-        self.weights = weights
-        self._job = job
-        self._q = methods.find(job.settings.algo).q_function(job)
-        self._q.load(weights)
+        self.job = job
+        self.q = job.q_function()
+        self.q.load(weights)
+        self._weights = weights
+        self._rng = np.random.default_rng(job.settings.seed)
+
+    @property
+    def weights(self) -> Any:
+        """A linear model's array, [features] or [actions, features]; otherwise named arrays."""
+        return self._weights.get("w", self._weights)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """The best action that `mask` allows, as the environment takes it."""
-        return self._job.actions[int(greedy(self.q_values(observation), self._allowed(mask)))]
+        """An action that `mask` allows, as the environment takes it."""
+        stacks, allowed = self._pack([observation]), self._allowed(mask)[None]
+        if self.job.predicts:
+            return self.job.actions[int(sample(self._predicted(stacks[:, -1], allowed), self._rng)[0][0])]
+        return self.job.actions[int(greedy(self.q(stacks), allowed)[0])]
 
     def q_values(self, observation: Any) -> Array:
         """The value of each action, from the space's first."""
-        values: Array = self._q(self._pack(observation)[None])[0]
-        return values
+        return np.asarray(self.batch_q_values([observation])[0])
 
     def value(self, observation: Any, mask: Any = None) -> float:
-        """The value of the best action that `mask` allows."""
-        return float(self.q_values(observation)[self._allowed(mask)].max())
+        """The state's value, given the actions that `mask` allows."""
+        return float(self.batch_values([observation], None if mask is None else [mask])[0])
 
-    def _pack(self, observation: Any) -> Array:
-        depth = self._job.settings.frame_stack
-        frames = [observation] if depth == 1 else observation
-        if not hasattr(frames, "__len__") or len(frames) != depth:
-            raise BadInput(f"this policy takes the last {depth} observations, oldest first (frame_stack)")
-        packer = Packer(self._job.layout, depth)
+    def batch_q_values(self, observations: Sequence[Any] | Array) -> Array:
+        """[observations, actions]"""
+        if self.job.settings.head == "state":
+            raise BadInput("this run learned state values only; use `value`, or train with head=action-out")
+        return self.q(self._pack(observations))
+
+    def batch_values(self, observations: Sequence[Any] | Array, masks: Sequence[Any] | None = None) -> Array:
+        """[observations]"""
+        stacks = self._pack(observations)
+        values = self.q(stacks)
+        if self.job.settings.head == "state":
+            return values[:, 0]
+        allowed = np.ones(values.shape, bool) if masks is None else np.array([self._allowed(m) for m in masks])
+        if self.job.predicts:
+            return np.asarray((self._predicted(stacks[:, -1], allowed) * values).sum(1))
+        return np.asarray(np.where(allowed, values, -np.inf).max(1))
+
+    @cached_property
+    def _predicted(self) -> Chances:
+        return fixed_policy(self.job, "policy")
+
+    def _pack(self, observations: Sequence[Any] | Array) -> Array:
+        depth, layout = self.job.settings.frame_stack, self.job.layout
+        packer = Packer(layout, len(observations) * depth)
         try:
-            for frame in frames:
-                packer.add(frame)
-            return packer.take()
+            for observation in observations:
+                frames = [observation] if depth == 1 else observation
+                if not hasattr(frames, "__len__") or len(frames) != depth:
+                    raise ValueError(f"this policy takes the last {depth} observations, oldest first (frame_stack)")
+                for frame in frames:
+                    packer.add(frame)
+            return packer.take().reshape(len(observations), depth, layout.width)
         except ValueError as error:
             raise BadInput(str(error)) from None
 
     def _allowed(self, mask: Any) -> Array:
         if mask is None:
-            return np.ones(self._job.actions.count, bool)
+            return np.ones(self.job.actions.count, bool)
         try:
-            allowed = self._job.actions.allowed(mask)
+            allowed = self.job.actions.allowed(mask)
         except ValueError as error:
             raise BadInput(str(error)) from None
         if not allowed.any():

@@ -1,41 +1,56 @@
 """What can be done with a run directory once it exists."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from functools import cached_property
 from typing import Any
 
+from qflock.arrays import Weights
 from qflock.errors import BadInput
 from qflock.experience.episodes import Episode, to_episode, whole_episodes
 from qflock.job import Job
 from qflock.policy import Policy
 from qflock.seeds import Use, stream
+from qflock.settings.changing import EVALUATION_KEYS, refuse_changes
 from qflock.store.directory import RunDirectory
 
 
 class Run:
-    """A run that has stopped."""
+    """A run that has stopped. It can stand wherever its directory can."""
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
+    def __init__(self, directory: str | os.PathLike[str], job: Job) -> None:
         stored = RunDirectory(directory)
         self.directory = stored.path
         self.summary: dict[str, Any] = stored.summary() or {}
         self.metrics: list[dict[str, Any]] = stored.metrics()
-        self._policy = stored.policy()
+        self._policy = (job, stored.policy()[1])  # This job still has its live objects.
 
     @cached_property
     def policy(self) -> Policy:
         return Policy(*self._policy)
+
+    def __fspath__(self) -> str:
+        return str(self.directory)
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{key}={self.summary.get(key)}" for key in ("steps", "eval_return"))
         return f"Run({str(self.directory)!r}, {figures})"
 
 
-def load(directory: str | os.PathLike[str]) -> Policy:
-    """A run's saved policy. It needs no Ray, Redis, environment or GPU."""
-    return Policy(*RunDirectory(directory).policy())
+def load(directory: str | os.PathLike[str], **live: Any) -> Policy:
+    """A run's saved policy. It needs no Ray, Redis, environment or GPU.
+
+    `live` gives back the features, network or policy, if the run was given one as a live object.
+    """
+    return Policy(*_changed(directory, live, ()))
+
+
+def _changed(directory: str | os.PathLike[str], given: dict[str, Any], free: Collection[str]) -> tuple[Job, Weights]:
+    job, weights = RunDirectory(directory).policy()
+    changed = Job.from_dict(stored := job.to_dict(), given)
+    refuse_changes(stored["settings"], changed.settings, free)
+    return changed, weights
 
 
 def episodes(directory: str | os.PathLike[str]) -> Iterator[Episode]:
@@ -57,11 +72,8 @@ def evaluate(directory: str | os.PathLike[str], episodes: int | None = None, **s
     """
     from qflock.envs.describing import matching_spec
     from qflock.evaluation import Evaluator
-    from qflock.settings.changing import EVALUATION_KEYS, refuse_changes
 
-    stored = RunDirectory(directory)
-    job, weights = stored.policy(settings)
-    refuse_changes(stored.policy()[0].to_dict()["settings"], job.settings, EVALUATION_KEYS)
+    job, weights = _changed(directory, settings, EVALUATION_KEYS)
     plan = job.settings.eval
     count = plan.episodes or 20 if episodes is None else episodes
     if not isinstance(count, int) or count < 1:

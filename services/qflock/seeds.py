@@ -11,6 +11,7 @@ class Use(IntEnum):
     CHECK = 2
     FINAL_SCORE = 3
     LATER_SCORE = 4
+    NETWORK = 5
 
 
 def stream(seed: int, use: Use, index: int = 0) -> np.random.Generator:

@@ -14,9 +14,7 @@ from typer import Argument, Option
 
 import qflock
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # Numbers are taken as text and read as YAML, so that `1e6` means the same here as in a file.
 Directory = Annotated[Path, Argument(metavar="DIR", help="A run directory.")]
@@ -52,10 +50,11 @@ def main(
 
 @app.command()
 def train(
-    target: Annotated[
-        str, Argument(metavar="TARGET", help="A Gymnasium id, module:Id, or a YAML file of settings.")
-    ],
-    algo: Annotated[str | None, Option(metavar="NAME", help="The method: dqn.")] = None,
+    target: Annotated[str, Argument(metavar="TARGET", help="A Gymnasium id, module:Id, or a YAML file of settings.")],
+    algo: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The method: dqn, sarsa, td, lstd, lspi and more; see docs/methods.md."),
+    ] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="A published agent: nature.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="Agent actions to collect.")] = None,
     seed: Seed = None,
@@ -64,9 +63,7 @@ def train(
     redis: Redis = None,
     metrics_port: MetricsPort = None,
     assignments: Assignments = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run directory; by default under runs/.")
-    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run directory; by default under runs/.")] = None,
     quiet: Quiet = False,
 ) -> None:
     """Train a policy."""
@@ -103,9 +100,7 @@ def resume(
 @app.command("eval")
 def evaluate(
     directory: Directory,
-    episodes: Annotated[
-        int | None, Option(metavar="N", help="By default, as in the run's evaluations.")
-    ] = None,
+    episodes: Annotated[int | None, Option(metavar="N", help="By default, as in the run's evaluations.")] = None,
     seed: Seed = None,
     assignments: Assignments = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -123,9 +118,7 @@ def evaluate(
         )
 
 
-def _settings(
-    assignments: list[str] | None, numbers: dict[str, str | None], **texts: str | None
-) -> dict[str, Any]:
+def _settings(assignments: list[str] | None, numbers: dict[str, str | None], **texts: str | None) -> dict[str, Any]:
     from qflock.settings.reading import from_assignment, merge
     from qflock.settings.schema import refuse_unknown
 
@@ -159,6 +152,8 @@ def _print_outcome(run: "qflock.Run") -> None:
     elif summary["until_return"] is not None:
         print(f"Did not reach a return of {summary['until_return']:g}.")
     print(f"Trained for {summary['steps']:,} steps in {summary['wall_seconds']:.1f} s.")
+    if run.metrics and "value_error" in run.metrics[-1]:
+        print(f"RMS error against the true values: {run.metrics[-1]['value_error']:.4g}.")
     if summary["eval_return"] is not None:
         print(f"Score: mean return {summary['eval_return']:.2f} on fresh seeds.")
     print(f"Saved in {run.directory}")

@@ -68,9 +68,7 @@ class AtariSimulator:
                 max_num_frames_per_episode=_NEVER,
                 **options,
             )
-            self.time_limit = (
-                settings.max_episode_steps or spec.max_episode_steps or most_frames // ACTION_REPEAT
-            )
+            self.time_limit = settings.max_episode_steps or spec.max_episode_steps or most_frames // ACTION_REPEAT
         except TypeError as error:
             raise BadInput(f"env_kwargs: the Atari emulator refuses {settings.env_kwargs}") from error
         self.action_count = len(self.emulator.ale.get_action_set())

@@ -1,5 +1,7 @@
 """Looks at an environment once, to learn its spaces or refuse it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
@@ -8,11 +10,14 @@ from qflock.arrays import Array
 from qflock.envs import atari
 from qflock.envs.making import find_spec, make
 from qflock.errors import BadInput
-from qflock.experience.spaces import Actions, Space
+from qflock.experience.spaces import Actions, Layout, Space
 from qflock.job import Job, Task
+from qflock.problems.finite import FiniteProblem
 from qflock.settings.schema import Settings
 
 MAX_ACTIONS = 65_536
+_MOST_BOUNDS = 4096
+_UNBOUNDED = 1e38  # float32's largest number is a common way to write infinity.
 
 
 def describe(spec: EnvSpec, settings: Settings) -> Task:
@@ -21,17 +26,18 @@ def describe(spec: EnvSpec, settings: Settings) -> Task:
     with make(spec, settings) as env:
         action = _convert(env.action_space, "action")
         observation = _convert(env.observation_space, "observation")
+        bounds = tuple(_bounds(env.observation_space)) if Layout(observation).count <= _MOST_BOUNDS else ()
+        solvable = isinstance(env.unwrapped, FiniteProblem) and not settings.wrappers
     if (count := Actions(action).count) > MAX_ACTIONS:
         raise BadInput(f"env: it has {count:,} actions, and the limit is {MAX_ACTIONS:,}")
     time_limit = settings.max_episode_steps or spec.max_episode_steps
-    return Task(observation=observation, action=action, time_limit=time_limit)
+    return Task(observation=observation, action=action, time_limit=time_limit, bounds=bounds, solvable=solvable)
 
 
 def matching_spec(job: Job) -> EnvSpec:
     """The environment of a stored job, provided that it still has the spaces it was trained on."""
     spec = find_spec(job.settings)
-    task = describe(spec, job.settings)
-    if (task.observation, task.action) != (job.task.observation, job.task.action):
+    if not describe(spec, job.settings).fits(job.task):
         raise BadInput("env: its observation or action space is not the one that this run was trained on")
     return spec
 
@@ -61,6 +67,21 @@ def _convert(space: spaces.Space[object], role: str) -> Space:
         f"env: the {role} space {space} is not supported. Use Box, Discrete, MultiDiscrete or "
         "MultiBinary, alone or inside a Tuple or Dict"
     )
+
+
+def _bounds(space: spaces.Space[object]) -> Iterator[tuple[float | None, float | None]]:
+    """The bounds of each number in an observation. Categories carry their own."""
+    match space:
+        case spaces.Box():
+            for pair in zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True):
+                yield (
+                    pair if max(map(abs, pair)) < (_UNBOUNDED if space.dtype.kind == "f" else 2**53) else (None, None)
+                )
+        case spaces.Tuple() | spaces.Dict():
+            for part in space.values() if isinstance(space, spaces.Dict) else space:
+                yield from _bounds(part)
+        case _:
+            yield from [(0, 1)] * int(np.prod(space.shape))
 
 
 def _categories(space: spaces.Space[object], starts: Array, sizes: Array) -> Space:

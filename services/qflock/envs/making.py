@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator, parse_env_id
 
+import qflock.problems  # noqa: F401 (it registers them)
 from qflock.errors import BadInput, RunFailed, explain
+from qflock.extending import find_class, import_for
 from qflock.settings.live import require_objects
 from qflock.settings.schema import Settings
 
@@ -33,7 +34,7 @@ def blaming_the_environment() -> Iterator[None]:
 
 def find_spec(settings: Settings) -> EnvSpec:
     """The environment's registration, with its maker loaded so that it can travel to another process."""
-    require_objects(settings)
+    require_objects(settings, "env", "env_kwargs", "wrappers")
     env = settings.env
     if callable(env):
         return EnvSpec("LiveEnvironment", entry_point=partial(_call, env))
@@ -44,15 +45,13 @@ def find_spec(settings: Settings) -> EnvSpec:
         )
     module, _, name = env.rpartition(":")
     if module:
-        _import("env", module)
+        import_for("env", module)
     try:
         namespace, base, version = parse_env_id(name)
         if version is None and (version := find_highest_version(namespace, base)) is not None:
             name = f"{name}-v{version}"
         spec = gym.spec(name)
-        maker: Any = (
-            load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        )
+        maker: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     except (gym.error.Error, ImportError) as error:
         raise BadInput(f"env: cannot make {env!r}: {error}") from error
     return dataclasses.replace(spec, entry_point=maker)
@@ -78,30 +77,17 @@ def make(spec: EnvSpec, settings: Settings) -> Env:
 
 
 def _wrap(env: Env, entry: Any) -> Env:
-    name, arguments = (
-        next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    wrapper = (
+        find_class("wrappers", name, gym.Wrapper, "gymnasium.Wrapper", "gymnasium.wrappers")
+        if isinstance(name, str)
+        else name
     )
-    wrapper = _wrapper_class(name) if isinstance(name, str) else name
     try:
         wrapped: Env = wrapper(env, **(arguments or {}))
     except TypeError as error:
         raise BadInput(f"wrappers: cannot apply {entry!r}: {error}") from error
     return wrapped
-
-
-def _wrapper_class(name: str) -> type:
-    module, _, attribute = name.replace(":", ".").rpartition(".")
-    found = getattr(_import("wrappers", module or "gymnasium.wrappers"), attribute, None)
-    if not (isinstance(found, type) and issubclass(found, gym.Wrapper)):
-        raise BadInput(f"wrappers: {name!r} does not name a subclass of gymnasium.Wrapper")
-    return found
-
-
-def _import(key: str, module: str) -> Any:
-    try:
-        return import_module(module)
-    except Exception as error:
-        raise BadInput(f"{key}: cannot import {module!r}: {type(error).__name__}: {error}") from error
 
 
 def _refuse_running_statistics(env: Env) -> None:

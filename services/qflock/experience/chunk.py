@@ -41,6 +41,13 @@ class Rows(NamedTuple):
     def join(parts: Sequence[Rows]) -> Rows:
         return Rows(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
+    @staticmethod
+    def by_lane(parts: Sequence[tuple[Array, Rows]]) -> tuple[Array, Rows]:
+        """Rows with their lanes, joined so that each lane's are adjacent and keep their order."""
+        lanes = np.concatenate([lanes for lanes, _ in parts])
+        order = np.argsort(lanes, kind="stable")
+        return lanes[order], Rows.join([rows for _, rows in parts]).select(order)
+
 
 def ends_episode(events: Array) -> Array:
     ended: Array = events["terminated"] | events["truncated"]

@@ -130,6 +130,7 @@ class Layout:
         for path, part in space.walk():
             self.leaves.append(Leaf(path, part, self.width))
             self.width = -(-self.leaves[-1].span.stop // alignment) * alignment
+        self.count = sum(leaf.size for leaf in self.leaves)
 
     def unpack(self, row: Array) -> Any:
         """The observation in one row, as the environment gave it."""

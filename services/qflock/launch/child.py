@@ -29,9 +29,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Child:
-    def __init__(
-        self, name: str, maker: str, *arguments: Any, scratch: Path | None = None, nice: int = 0
-    ) -> None:
+    def __init__(self, name: str, maker: str, *arguments: Any, scratch: Path | None = None, nice: int = 0) -> None:
         """Start `maker(*arguments)`, given as `module:name`. `scratch` is removed when the child ends."""
         self._name, self._scratch = name, scratch
         self._process = subprocess.Popen(

@@ -40,17 +40,11 @@ class Distributed:
         self._stack = ExitStack()
         self._children: list[Child] = []
         scratch, port = make_scratch(), settings.metrics_port and settings.metrics_port + 1
-        self._flock = self._start(
-            "Ray", "qflock.launch.flock:Flock", scratch, settings.actors, scratch=scratch
-        )
-        self._replay = self._start(
-            "the replay service", "qflock.replay.service:ReplayServer", settings.redis, port
-        )
+        self._flock = self._start("Ray", "qflock.launch.flock:Flock", scratch, settings.actors, scratch=scratch)
+        self._replay = self._start("the replay service", "qflock.replay.service:ReplayServer", settings.redis, port)
         self.play: Play | None = None
         if episodes := settings.eval.episodes:
-            evaluator = self._start(
-                "the evaluator", "qflock.evaluation:Evaluator", spec, job, episodes, nice=10
-            )
+            evaluator = self._start("the evaluator", "qflock.evaluation:Evaluator", spec, job, episodes, nice=10)
             self.play = partial(evaluator.call, "returns")
 
     def _start(self, *arguments: Any, **options: Any) -> Child:

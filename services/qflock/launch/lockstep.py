@@ -1,5 +1,6 @@
 """One process, in which the actor and the learner take turns. A seed decides every bit of the result."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 
@@ -8,10 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from qflock.actor.actor import Actor
 from qflock.arrays import Weights
-from qflock.errors import RunFailed
 from qflock.evaluation import Evaluator
 from qflock.experience import codec
-from qflock.experience.chunk import Position, subscription_id
+from qflock.experience.chunk import Chunk, Position, subscription_id
 from qflock.job import Job
 from qflock.learner.credit import Credit
 from qflock.learner.feed import Delivery, Feed
@@ -26,6 +26,7 @@ class LockStepFeed:
         self._actor = Actor(spec, job, subscription)
         self._credit = Credit(job.settings, ledger.steps)
         self._credit.join(subscription)
+        self._collecting: Iterator[Chunk] = iter(())
         self.close = self._actor.close
 
     def actor_count(self) -> int:
@@ -36,10 +37,12 @@ class LockStepFeed:
 
     def take(self, limit: int) -> Delivery:
         self._credit.limit = limit
-        if not (grant := self._credit.grant()):
-            raise RunFailed(f"the method allows no step past {limit:,}, so the run cannot go on")
-        (chunk,) = self._actor.collect(grant.position, grant.steps)
-        self._credit.consume(grant.subscription, chunk.steps)
+        if not (chunk := next(self._collecting, None)):
+            grant = self._credit.grant()
+            assert grant, "a method's horizon must lie ahead"
+            self._collecting = self._actor.collect(grant.position, grant.steps)
+            chunk = next(self._collecting)
+        self._credit.consume(chunk.subscription, chunk.steps)
         data = codec.encode(chunk)
         return Delivery(Position(self.epoch, chunk.sequence + 1), data, chunk)
 

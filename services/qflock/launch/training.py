@@ -24,7 +24,7 @@ from qflock.learner.progress import Progress
 from qflock.results import Run
 from qflock.settings import defaults
 from qflock.settings.changing import RESUME_KEYS, refuse_changes
-from qflock.settings.live import restore, with_class_names
+from qflock.settings.live import plainest, restore
 from qflock.settings.reading import from_target, merge
 from qflock.settings.schema import validate
 from qflock.store import recorder, segments
@@ -54,7 +54,7 @@ def train(
         settings: As in docs/settings.md. A group is a dict, as in `replay={"capacity": 50_000}`.
     """
     started = time.monotonic()
-    given = with_class_names(merge({} if target is None else from_target(target), settings))
+    given = merge({} if target is None else from_target(target), plainest(settings))
     asked = validate(given)
     methods.find(asked.algo)
     if out is not None:
@@ -91,9 +91,10 @@ def resume(
         total, done = job.settings.steps, checkpoint.ledger.steps
         if total < done and "steps" in settings:
             raise BadInput(f"steps: it is the new total, and the run already has {done:,} (got {total:,})")
-        further = total > done and (status != "reached" or bool({"steps", "until_return"} & set(settings)))
+        asked_for_more = bool({"steps", "episodes", "until_return"} & set(settings))
+        further = not checkpoint.ledger.has_spent(job.settings) and (status != "reached" or asked_for_more)
         if status in ("finished", "reached") and not further:
-            return Run(stored.path)
+            return Run(stored.path, job)
         return _run(matching_spec(job), job, lambda _: stored, checkpoint, callback, quiet, started)
 
 
@@ -134,12 +135,10 @@ def _run(
 
         directory = open_directory(stack)
         if start:
-            method.restore(
-                start.method, directory.chunks(segments.newest(start.segments, 0, method.memory_rows))
-            )
+            method.restore(start.method, directory.chunks(segments.newest(start.segments, 0, method.memory_rows)))
         feed = placement.connect(directory.identity()[0], ledger)
         ledger.epoch = feed.epoch
-        meter = Meter(settings, ledger, method, feed, started)
+        meter = Meter(job, ledger, method, feed, started)
         registry.register(meter)
         Learner(
             job,
@@ -153,4 +152,4 @@ def _run(
             callback,
             stack.enter_context(showing(settings, directory.path, ledger.steps, quiet)),
         ).run()
-        return Run(directory.path)
+        return Run(directory.path, job)

@@ -73,8 +73,6 @@ class Hub(learner_pb2_grpc.LearnerServiceServicer):
             self.credit.leave(subscription)
             self._deal()
 
-    async def Fail(
-        self, request: pb.FailRequest, context: grpc.aio.ServicerContext[Any, Any]
-    ) -> pb.FailResponse:
+    async def Fail(self, request: pb.FailRequest, context: grpc.aio.ServicerContext[Any, Any]) -> pb.FailResponse:
         self._fail(RunFailed(request.cause))
         return pb.FailResponse()

@@ -37,9 +37,10 @@ class Judge:
         steps, settings = self._ledger.steps, self._settings
         if not self._play or self._pending or self.winner or steps == self._ledger.checked_at:
             return False
-        if steps >= settings.steps:
+        if self._ledger.has_spent(settings):
             return settings.until_return is not None
-        return steps > settings.warmup_steps and steps >= self._ledger.checked_at + settings.eval.every_steps
+        period = settings.eval.every_steps
+        return period is not None and steps > settings.warmup_steps and steps >= self._ledger.checked_at + period
 
     def submit(self, snapshot: Snapshot) -> None:
         assert self._play

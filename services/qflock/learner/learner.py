@@ -1,8 +1,8 @@
 """The one training loop, for every method and every placement."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         self._settings = self.job.settings
-        self._whole = True  # False while a chunk is half consumed, when nothing may be saved.
+        self._whole = True  # False while the method is in mid-change, when nothing may be saved.
         self._stopping = False
         self._published_at = self.method.updates
         self._saved_at = self._shown_at = time.monotonic()
@@ -64,13 +64,13 @@ class Learner:
     def _train(self) -> None:
         self._publish()
         total = self._settings.steps
-        while self.ledger.steps < total and not self.judge.winner and not self._stopping:
+        self._iterate()  # A resumed run may owe some.
+        while not (self.ledger.has_spent(self._settings) or self.judge.winner or self._stopping):
             with self.meter.timing("waiting"):
                 delivery = self.feed.take(min(total, self.method.horizon() or total))
             if delivery:
                 self._consume(delivery)
-            if self.method.updates >= self._published_at + self._settings.broadcast_period_updates:
-                self._publish()
+                self._iterate()
             if self.meter.row_due():
                 self._log()
             self._evaluate()
@@ -80,14 +80,33 @@ class Learner:
                 self._show()
 
     def _consume(self, delivery: Delivery) -> None:
-        with self.interrupts.held():
-            self._whole = False
+        with self._changing():
             self.meter.count(delivery.chunk)
             self.ledger.cursor = delivery.position
             with self.meter.timing("storing"):
                 self.recorder.experience.append(delivery.data, delivery.chunk)
             with self.meter.timing("training"):
                 self.method.learn(delivery.chunk, self.ledger.steps)
+
+    def _iterate(self) -> None:
+        """Let the method do its batch work, with a row of metrics for each iteration. Then publish."""
+        iterations = self.method.iterations(self.ledger.has_spent(self._settings))
+        while not self._stopping:
+            with self._changing(), self.meter.timing("training"):
+                over = next(iterations, True)
+            if over:
+                break
+            self._log()
+            self._show()
+        period = self._settings.broadcast_period_updates
+        if period and self.method.updates >= self._published_at + period:
+            self._publish()
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self.interrupts.held():
+            self._whole = False
+            yield
             self._whole = True
 
     def _snapshot(self) -> Snapshot:

@@ -13,10 +13,10 @@ from prometheus_client.registry import Collector
 
 from qflock import __version__
 from qflock.experience.chunk import Chunk
+from qflock.job import Job
 from qflock.learner.feed import Feed
 from qflock.methods import Method
 from qflock.methods.exploration import epsilons
-from qflock.settings.schema import Settings
 from qflock.store.checkpoint import Ledger
 
 RECENT_EPISODES = 20
@@ -33,6 +33,7 @@ _GAUGES = {
     "epsilon": "Mean exploration rate.",
     "loss": "Mean loss over the last logging period.",
     "q_mean": "Mean value of the sampled actions over the last logging period.",
+    "value_error": "RMS distance from the true values, on a problem that knows them.",
     "replay_size": "Observations in the replica.",
     "policy_lag": "Weight broadcasts since those that chose the last chunk's actions.",
     "actors": "Live actors.",
@@ -40,10 +41,10 @@ _GAUGES = {
 
 
 class Meter(Collector):
-    def __init__(
-        self, settings: Settings, ledger: Ledger, method: Method, feed: Feed, started: float
-    ) -> None:
-        self._settings, self._ledger, self._method, self._feed = settings, ledger, method, feed
+    def __init__(self, job: Job, ledger: Ledger, method: Method, feed: Feed, started: float) -> None:
+        self._settings, self._ledger, self._method, self._feed = job.settings, ledger, method, feed
+        self._explores = not job.predicts and job.settings.behaviour is None
+        self._row_episodes = ledger.episodes
         self._origin = started - ledger.wall_seconds
         self._last_row = (ledger.steps, time.monotonic())
         self._progress_at = time.time()
@@ -87,14 +88,18 @@ class Meter(Collector):
         return {
             **self.totals(),
             **({"episode_return": fmean(returns)} if returns else {}),
-            "epsilon": float(epsilons(self._settings, self._ledger.steps).mean()),
+            **({"epsilon": float(epsilons(self._settings, self._ledger.steps).mean())} if self._explores else {}),
             "policy_lag": self._lag,
             "actors": self._feed.actor_count(),
         }
 
     def row_due(self) -> bool:
         steps, before, period = self._ledger.steps, self._last_row[0], self._settings.log_every_steps
-        return steps // period > before // period or steps >= self._settings.steps > before
+        if (
+            every := self._settings.log_every_episodes
+        ) and self._ledger.episodes // every > self._row_episodes // every:
+            return True
+        return steps // period > before // period or (steps > before and self._ledger.has_spent(self._settings))
 
     def row(self, **extra: Any) -> dict[str, Any]:
         """The next row of metrics.jsonl."""
@@ -103,7 +108,7 @@ class Meter(Collector):
         if row["steps"] > steps:
             row["steps_per_second"] = round((row["steps"] - steps) / (now - then), 1)
             self._last_row = (row["steps"], now)
-        self._latest = self._latest | row
+        self._latest, self._row_episodes = self._latest | row, row["episodes"]
         return row
 
     def status(self) -> dict[str, Any]:
@@ -113,9 +118,7 @@ class Meter(Collector):
     def summary(self) -> dict[str, Any]:
         versions = {"qflock": __version__, "python": python_version()}
         versions |= {name: version(name) for name in (*_LIBRARIES, *["ray"] * bool(self._settings.actors))}
-        seconds = {
-            role: {key: round(s, 3) for key, s in stages.items()} for role, stages in self.seconds.items()
-        }
+        seconds = {role: {key: round(s, 3) for key, s in stages.items()} for role, stages in self.seconds.items()}
         return {**self.totals(), "seconds": seconds, "versions": versions}
 
     def collect(self) -> Iterator[Metric]:

@@ -1,15 +1,19 @@
 """The maths. A method takes chunks in and gives weights out, and knows nothing of where either travels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from qflock.arrays import Array, Weights
 from qflock.errors import BadInput
 from qflock.experience.chunk import Chunk
-from qflock.job import Job
+
+if TYPE_CHECKING:
+    from qflock.job import Job
 
 
 class State(NamedTuple):
@@ -28,6 +32,9 @@ class Method(Protocol):
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         """Take the next chunk, which brings the run to `steps`, and do all the updates that it owes."""
+
+    def iterations(self, last: bool) -> Iterator[None]:
+        """Do the batch work that is now due, yielding after each iteration. `last`: no more steps will come."""
 
     def horizon(self) -> int | None:
         """The step past which actors must wait, for a method that works in rounds."""
@@ -55,17 +62,26 @@ class QFunction(Protocol):
 @dataclass(frozen=True)
 class Algorithm:
     defaults: Sequence[Callable[[Job], dict[str, Any]]]  # Layers; each sees the job with those before it.
+    uses: Callable[[Job], Collection[str]]  # Which of the methods' settings, or groups, it reads.
     check: Callable[[Job], None]  # Raises BadInput.
     method: Callable[[Job], AbstractContextManager[Method]]
     q_function: Callable[[Job], QFunction]
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # Its own values for settings that it does not read.
+    predicts: bool = False
+    on_policy: bool = False
 
 
-# Each module has an `ALGORITHM`, and is imported only when chosen.
-MODULES = {"dqn": "qflock.methods.deep.recipe"}
+_CLASSIC = (
+    *("mc", "td", "residual-gradient", "gtd2", "tdc", "etd", "replay-td", "lsmc", "lstd", "batch-ls"),
+    *("mc-control", "sarsa", "q-learning", "greedy-gq", "lspi", "fitted-q"),
+)
+# Each module has `ALGORITHMS`, and is imported only when one of them is chosen.
+_MODULES = {"dqn": "qflock.methods.deep.recipe", **dict.fromkeys(_CLASSIC, "qflock.methods.classic.recipe")}
+NAMES = tuple(_MODULES)
 
 
 def find(name: str) -> Algorithm:
-    if name not in MODULES:
-        raise BadInput(f"algo: there is no method {name!r}; choose from {', '.join(MODULES)}")
-    algorithm: Algorithm = import_module(MODULES[name]).ALGORITHM
+    if name not in NAMES:
+        raise BadInput(f"algo: there is no method {name!r}; choose from {', '.join(NAMES)}")
+    algorithm: Algorithm = import_module(_MODULES[name]).ALGORITHMS[name]
     return algorithm

@@ -3,12 +3,8 @@
 import numpy as np
 
 from qflock.arrays import Array
+from qflock.methods.schedules import linear
 from qflock.settings.schema import Settings
-
-
-def linear(start: float, end: float, span: int, position: int) -> float:
-    """A straight line from `start` to `end` over `span` steps, and level after that."""
-    return end if position >= span else start + (end - start) * position / span
 
 
 def epsilons(settings: Settings, position: int) -> Array:
@@ -30,18 +26,20 @@ def greedy(values: Array, allowed: Array) -> Array:
     return best
 
 
-def epsilon_greedy(
-    values: Array, allowed: Array, epsilon: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """An action for each row, and the probability that it had.
+def epsilon_greedy(values: Array, allowed: Array, epsilon: Array) -> Array:
+    """π(a) = ε / |allowed| + (1 − ε) / |best| if a is among the best allowed actions.
 
-    π(a) = ε / |allowed| + (1 − ε) / |best| if a is among the best allowed actions.
     values, allowed: [batch, actions]. epsilon: [batch].
     """
     # fmax also ranks NaN lowest, so that overflowing values can never unlock a forbidden action.
     values = np.where(allowed, np.fmax(values, np.finfo(values.dtype).min), -np.inf)
     best = values == values.max(1, keepdims=True)
-    chances = allowed * (epsilon / allowed.sum(1))[:, None] + best * ((1 - epsilon) / best.sum(1))[:, None]
+    chances: Array = allowed * (epsilon / allowed.sum(1))[:, None] + best * ((1 - epsilon) / best.sum(1))[:, None]
+    return chances
+
+
+def sample(chances: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """An action for each row of probabilities, and the probability that it had."""
     cumulative = chances.cumsum(1)
-    actions = (cumulative > rng.random((len(values), 1)) * cumulative[:, -1:]).argmax(1)
+    actions = (cumulative > rng.random((len(chances), 1)) * cumulative[:, -1:]).argmax(1)
     return actions, chances[np.arange(len(actions)), actions]

@@ -94,9 +94,7 @@ class MemoryLog:
 
     async def close(self, run: str, epoch: int) -> None:
         log = self._current(run, epoch)
-        log.expiry = log.expiry or asyncio.get_running_loop().call_later(
-            KEEP_CLOSED_SECONDS, self._runs.pop, run
-        )
+        log.expiry = log.expiry or asyncio.get_running_loop().call_later(KEEP_CLOSED_SECONDS, self._runs.pop, run)
 
     def _current(self, run: str, epoch: int) -> _Run:
         if run not in self._runs or self._runs[run].epoch != epoch:

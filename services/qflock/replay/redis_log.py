@@ -74,9 +74,7 @@ class RedisLog:
         return epoch, _position(last)
 
     async def append(self, run: str, subscription: int, sequence: int, chunk: bytes) -> bool:
-        return bool(
-            await self._fenced(self._append, run, epoch_of(subscription), subscription, sequence, chunk)
-        )
+        return bool(await self._fenced(self._append, run, epoch_of(subscription), subscription, sequence, chunk))
 
     async def read(self, run: str, after: Position) -> list[tuple[Position, bytes]]:
         with self._reaching():

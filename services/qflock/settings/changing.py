@@ -1,7 +1,6 @@
 """Which settings may differ from those that a run was trained with."""
 
 from collections.abc import Collection, Mapping
-from functools import reduce
 from typing import Any
 
 from qflock.errors import BadInput
@@ -12,7 +11,17 @@ _ENVIRONMENT = ("env", "env_kwargs", "wrappers", "max_episode_steps", "envs_per_
 EVALUATION_KEYS = (*_ENVIRONMENT, "seed", "eval")
 RESUME_KEYS = (
     *_ENVIRONMENT,
-    *("steps", "until_return", "learning_rate", "exploration", "eval", "checkpoint", "log_every_steps"),
+    *(
+        "steps",
+        "episodes",
+        "log_every_episodes",
+        "until_return",
+        "learning_rate",
+        "exploration",
+        "eval",
+        "checkpoint",
+        "log_every_steps",
+    ),
     *("actors", "chunk_length", "window_steps", "broadcast_period_updates"),
     *("device", "precision", "learner_threads"),
 )
@@ -21,9 +30,9 @@ RESUME_KEYS = (
 def refuse_changes(stored: Mapping[str, Any], settings: Settings, free: Collection[str]) -> None:
     before, after = validate(stored), validate(storable(settings))
     for key in FIELDS:
-        old, new = (reduce(getattr, key.split("."), values) for values in (before, after))
+        old, new = before[key], after[key]
         if old != new and key.partition(".")[0] not in free:
             raise BadInput(
-                f"{key}: this run was trained with {old!r}, and cannot change to {new!r}. "
-                f"These can change: {', '.join(free)}"
+                f"{key}: this run was trained with {old!r}, and cannot change to {new!r}"
+                + f". These can change: {', '.join(free)}" * bool(free)
             )

@@ -10,7 +10,7 @@ from qflock.experience.chunk import EVENT
 from qflock.experience.codec import MAX_CHUNK_BYTES
 from qflock.job import Job, Task
 from qflock.settings.reading import merge
-from qflock.settings.schema import Settings, validate
+from qflock.settings.schema import FIELDS, METHOD_KEYS, Settings, validate
 
 _USUAL_CHUNK_BYTES = 1 << 20
 _ATARI = {"frame_stack": 4, "clip_rewards": True, "eval.episodes": 10}
@@ -19,12 +19,21 @@ _ATARI = {"frame_stack": 4, "clip_rewards": True, "eval.episodes": 10}
 def resolve(given: Mapping[str, Any], task: Task) -> Job:
     """The job for these settings. Each layer of defaults is worked out from the ones before it."""
     algorithm = methods.find(validate(given).algo)
-    defaults: dict[str, Any] = _ATARI if task.atari else {}
+    defaults: dict[str, Any] = merge(_ATARI if task.atari else {}, algorithm.fixed)
     for layer in (*algorithm.defaults, _chunks, _budget):
         defaults = merge(defaults, layer(Job(validate(merge(defaults, given)), task)))
-    job = Job(validate(merge(defaults, given)), task)
+    unused = _unused(Job(validate(merge(defaults, given)), task))
+    job = Job(validate(merge(defaults, unused, given)), task)
     check(job)
     return job
+
+
+def _unused(job: Job) -> dict[str, Any]:
+    """The settings that the job's method does not read, with the one value that each may have."""
+    algorithm = methods.find(job.settings.algo)
+    used = algorithm.uses(job)
+    unused = [key for key in METHOD_KEYS if key not in used and key.partition(".")[0] not in used]
+    return {key: algorithm.fixed.get(key, FIELDS[key].default) for key in unused}
 
 
 def _chunks(job: Job) -> dict[str, Any]:
@@ -39,18 +48,27 @@ def _budget(job: Job) -> dict[str, Any]:
     return {
         "window_steps": usual_window(settings),
         "log_every_steps": min(10_000, math.ceil(settings.steps / 100)),
-        "eval.every_steps": min(max(checks, 10_000 if job.task.atari else 1000), 250_000),
+        "eval.every_steps": None if job.predicts else min(max(checks, 10_000 if job.task.atari else 1000), 250_000),
         "eval.max_episode_steps": job.task.time_limit or settings.eval.max_episode_steps,
     }
 
 
 def usual_window(settings: Settings) -> int:
-    """Two chunks an actor: one to collect while the learner trains on the other."""
-    return 2 * max(1, settings.actors) * settings.envs_per_actor * settings.chunk_length
+    """Two chunks an actor: one to collect while the learner trains on the other.
+
+    An on-policy method suffers from stale weights, so its actors share two chunks between them.
+    """
+    actors = 1 if methods.find(settings.algo).on_policy else max(1, settings.actors)
+    return 2 * actors * settings.envs_per_actor * settings.chunk_length
 
 
 def check(job: Job) -> None:
     settings = job.settings
+    for key, value in _unused(job).items():
+        if settings[key] != value:
+            raise BadInput(f"{key}: {settings.algo} does not use this setting")
+    if settings.preset and settings.algo != "dqn":
+        raise BadInput(f"preset: {settings.preset} is an agent of dqn, not of {settings.algo}")
     lanes = settings.envs_per_actor
     if settings.window_steps < lanes:
         raise BadInput(

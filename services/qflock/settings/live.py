@@ -1,57 +1,73 @@
 """Keeps live Python objects out of whatever is stored or sent over gRPC."""
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from qflock.errors import BadInput
 from qflock.settings.reading import merge
-from qflock.settings.schema import Settings, validate
+from qflock.settings.schema import FIELDS, Settings, validate
 
 PLACEHOLDER = "<live object>"
-_OPEN_KEYS = ("env", "env_kwargs", "wrappers")  # The settings that can hold any object.
 
 
 def storable(settings: Settings) -> dict[str, Any]:
     """The settings as plain data, with a placeholder for each one that holds a live object."""
-    values = settings.model_dump(mode="json", exclude=set(_OPEN_KEYS))
-    live = live_objects(settings)
-    return {key: PLACEHOLDER if key in live else getattr(settings, key) for key in _OPEN_KEYS} | values
+    values = {key: settings[key] for key, field in FIELDS.items() if not field.exclude}
+    return merge(values | dict.fromkeys(live_objects(settings), PLACEHOLDER))
 
 
 def live_objects(settings: Settings) -> dict[str, Any]:
-    return {key: getattr(settings, key) for key in _OPEN_KEYS if not _is_plain(getattr(settings, key))}
+    return {key: settings[key] for key in FIELDS if not _is_plain(settings[key])}
 
 
 def restore(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
-    return validate(merge(stored, with_class_names(given)))
+    return validate(merge(stored, plainest(given)))
 
 
-def require_objects(settings: Settings) -> None:
-    """Ask, by name, for the live objects that stored settings lack."""
-    if missing := [key for key in _OPEN_KEYS if getattr(settings, key) == PLACEHOLDER]:
-        arguments = ", ".join(f"{key}=..." for key in missing)
+def require_objects(settings: Settings, *keys: str) -> None:
+    """Ask, by name, for those of these live objects that stored settings lack."""
+    missing = [key for key in keys if isinstance(settings[key], str) and settings[key] == PLACEHOLDER]
+    if names := [key.partition(".")[0] for key in missing]:
         raise BadInput(
-            f"{', '.join(missing)}: this run was given a live Python object, which is not stored; "
-            f"pass it again from Python, as in qflock.resume(directory, {arguments})"
+            f"{', '.join(names)}: this run was given a live Python object, which is not stored; "
+            f"pass it again from Python, as {', '.join(f'{name}=...' for name in names)}"
         )
 
 
-def with_class_names(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values with each importable wrapper class as `module:Class`, so that it can be stored."""
-    if not isinstance(values.get("wrappers"), list | tuple):
-        return dict(values)
-    return {**values, "wrappers": [_named(wrapper) for wrapper in values["wrappers"]]}
+def plainest(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values with all that can be stored made plain: importable classes, arrays, paths and runs."""
+    values = merge(given)
+    if isinstance(values.get("wrappers"), list | tuple):
+        values["wrappers"] = [
+            {_named(name): arguments for name, arguments in entry.items()} if isinstance(entry, dict) else _named(entry)
+            for entry in values["wrappers"]
+        ]
+    if isinstance(values.get("features"), dict):
+        values["features"] = {key: _plain(value) for key, value in values["features"].items()}
+    return values | {
+        key: _plain(values[key]) for key in ("network", "policy", "behaviour", "initial_weights") if key in values
+    }
 
 
-def _named(wrapper: Any) -> Any:
-    if isinstance(wrapper, dict):
-        return {_named(name): arguments for name, arguments in wrapper.items()}
-    if isinstance(wrapper, type) and wrapper.__module__ != "__main__":
-        importable = getattr(sys.modules.get(wrapper.__module__), wrapper.__qualname__, None) is wrapper
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.path.abspath(value) if isinstance(value, os.PathLike) else _named(value)  # noqa: PTH100
+
+
+def _named(value: Any) -> Any:
+    """A class that another process can import, as `module:Class`."""
+    if isinstance(value, type) and value.__module__ != "__main__":
+        importable = getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
         if importable:
-            return f"{wrapper.__module__}:{wrapper.__qualname__}"
-    return wrapper
+            return f"{value.__module__}:{value.__qualname__}"
+    return value
 
 
 def _is_plain(value: Any) -> bool:

@@ -17,7 +17,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            name, *inner = str(key).split(".")
+            short = key == "features" and not isinstance(value, dict)
+            name, *inner = ("features", "kind") if short else str(key).split(".")
             for part in reversed(inner):
                 value = {part: value}
             _overlay(merged, name, value)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -37,7 +38,7 @@ class Replay(Group):
     enabled: bool = True
     """Sample from replay. If false, train once on each step, in the order of arrival."""
     capacity: Positive = 100_000
-    """Observations kept for sampling. An episode of T steps has T + 1."""
+    """Steps kept for sampling. DQN counts observations, of which an episode of T steps has T + 1."""
 
 
 class TargetNetwork(Group):
@@ -58,24 +59,67 @@ class Exploration(Group):
     """Steps over which ε falls in a straight line."""
 
 
-class Optimizer(Group):
-    kind: Literal["adam", "rmsprop"] = "adam"
-    """`rmsprop` is the Nature paper's: centred, with decay 0.95."""
+class OptimizerSettings(Group):
+    kind: Literal["adam", "rmsprop", "sgd"] = "adam"
+    """`rmsprop` is the Nature paper's: centred, with decay 0.95. Linear models take `sgd`."""
+    schedule: Literal["linear", "constant", "robbins-monro"] = "linear"
+    """How the learning rate α changes. `robbins-monro` is α / (1 + steps / `optimizer.decay_steps`)."""
+    normalize: bool = False
+    """Linear models: divide α by the largest squared length of the features so far, times its importance ratio."""
+    average: bool = False
+    """Give out a running average of the weights, which favours the recent ones."""
     epsilon: Amount = 1e-8
     """Adam adds it outside the square root. RMSProp adds it inside, for a summed loss."""
     final_rate_share: Share = 0.05
-    """The learning rate falls in a straight line to this share of itself."""
+    """On the linear schedule, the learning rate falls to this share of itself."""
     decay_steps: Count = 100_000
     """Steps over which the learning rate falls."""
     max_gradient_norm: Amount | None = 10.0
     """Longer gradients of the mean loss are scaled down to this length."""
 
 
+class FeatureSettings(Group):
+    kind: Any = None
+    """`table`, `raw`, `aggregate`, `tiles`, `rbf`, `polynomial`, `fourier`, `wavelet`, `module:Class` or a function."""
+    bins: Positive | list[Positive] = 8
+    """Cells, tiles or centres along each dimension."""
+    tilings: Positive = 8
+    """Grids of tiles."""
+    width: Amount = 2 / 3
+    """A radial basis function's σ, in spacings between centres."""
+    degree: Annotated[Count, Field(le=1000)] | list[Annotated[Count, Field(le=1000)]] = 3
+    """The highest power or frequency, or the levels of wavelets, along each dimension."""
+    bounds: list[Annotated[list[float], Field(min_length=2, max_length=2)] | None] = []
+    """`[low, high]` for each dimension, or null to keep the space's own."""
+    rescale: bool = False
+    """Raw features: map each bounded dimension to [−1, 1]."""
+    constant: bool = False
+    """Put a feature that is always 1 before the others."""
+    joint: bool = False
+    """Your own features are x(s, a), and take the action as a second argument."""
+
+
+class SolverSettings(Group):
+    kind: Literal["least-squares", "plain", "ridge", "incremental"] = "least-squares"
+    """Pivoted QR; elimination; QR with a penalty on the weights; or Sherman–Morrison at each step."""
+    ridge: Amount = 1e-3
+    """The penalty of `ridge`, and the multiple of the identity from which `incremental` starts A."""
+    rule: Literal["average", "blend", "add"] = "average"
+    """What `batch-ls` does with each minibatch's system."""
+
+
+class AveragerSettings(Group):
+    trees: Positive = 20
+    """Trees in each forest."""
+    samples: Positive = 5
+    """Least samples in a leaf, or the number of neighbours."""
+
+
 class Evaluation(Group):
     episodes: Count = 20
     """Episodes in each evaluation. 0 turns evaluation off."""
-    every_steps: Positive = 10_000
-    """Least number of steps between greedy evaluations during training."""
+    every_steps: Positive | None = 10_000
+    """Least number of steps between greedy evaluations during training; null for none."""
     epsilon: Share = 0.0
     """ε for the final score and `qflock eval`."""
     max_episode_steps: Positive = 10_000
@@ -119,6 +163,8 @@ class Settings(Group):
     """A published agent, whose values replace the defaults."""
     steps: Positive = 100_000
     """Agent actions to collect, over all environments."""
+    episodes: Positive | None = None
+    """Stop after so many episodes, if that comes before `steps`."""
     until_return: Annotated[float, _number] | None = None
     """Stop once a frozen snapshot, acting greedily, averages this return."""
     seed: Count = 0
@@ -126,18 +172,19 @@ class Settings(Group):
 
     gamma: Share = 0.99
     """The discount."""
+    clip_rewards: bool = False
+    """Clip rewards to ±1 in targets. Reported returns stay raw."""
+
     n_step: Annotated[Positive, Field(le=1000)] = 3
     """Rewards summed before a target bootstraps."""
     double: bool = False
     """Choose the bootstrap action with the online network."""
     dueling: bool = True
     """Build Q from a state value and advantages."""
-    clip_rewards: bool = False
-    """Clip rewards to ±1 in targets. Reported returns stay raw."""
     loss: Literal["huber", "squared"] = "squared"
     """The loss on the TD error."""
-    network: Literal["mlp", "compact", "nature"] = "mlp"
-    """The convolutions that images pass through; `mlp` has none."""
+    network: Any = "mlp"
+    """`mlp`. For DQN also `compact` or `nature`, which have convolutions; for the others, a torch `module:Class`."""
     hidden_sizes: list[Positive] = [128, 128]
     """Widths of the dense layers."""
     layer_norm: bool = True
@@ -152,10 +199,40 @@ class Settings(Group):
     """Samples trained on for each step collected."""
     warmup_steps: Count = 2000
     """Steps of uniformly random actions before the first update."""
-    optimizer: Optimizer = Optimizer()
+    optimizer: OptimizerSettings = OptimizerSettings()
     replay: Replay = Replay()
     target_network: TargetNetwork = TargetNetwork()
     exploration: Exploration = Exploration()
+
+    model: Literal["linear", "neural", "trees", "neighbours"] = "neural"
+    """What represents the values."""
+    head: Literal["state", "action-out", "action-in"] = "action-out"
+    """State values; all action values from a state; or one value from a state and an action."""
+    features: FeatureSettings = FeatureSettings()
+    initial_weights: float | list[Any] | None = None
+    """One number for all the weights, or each of them. By default 0, or random in a network."""
+    policy: Any = "uniform"
+    """The policy to predict, or LSPI's first: `uniform`, probabilities, a trained run or a function."""
+    behaviour: Any = None
+    """The policy that actors follow instead, in the same forms."""
+    targets: Literal["bootstrap", "return", "oracle"] = "bootstrap"
+    """`return` is for `replay-td`. `oracle` fits the problem's true values."""
+    trace_decay: Share = 0.0
+    """λ."""
+    view: Literal["backward", "forward", "true-online"] = "backward"
+    """Traces; λ-returns at the end of each episode; or true online TD(λ)."""
+    trace: Literal["accumulating", "replacing"] = "accumulating"
+    """The kind of trace in the backward view."""
+    offline: bool = False
+    """Hold all changes until the episode ends or, with replay, all minibatches until the steps are collected."""
+    correction_rate: Amount = 4e-3
+    """β, gradient TD's second step size. It follows the same schedule as the first."""
+    solver: SolverSettings = SolverSettings()
+    averager: AveragerSettings = AveragerSettings()
+    round_steps: Positive = 10_000
+    """Steps that `lspi` and `fitted-q` collect with one policy before they iterate."""
+    max_iterations: Positive = 20
+    """Most iterations in a round."""
 
     actors: Annotated[Count, Field(le=1024)] = 1
     """Ray actors. 0 runs everything in one process, in lock-step."""
@@ -165,24 +242,30 @@ class Settings(Group):
     """Steps of each environment in a chunk."""
     window_steps: Positive = 512
     """Most steps that actors may be granted beyond what the learner has consumed."""
-    broadcast_period_updates: Positive = 1
-    """Least number of updates between weight broadcasts."""
+    broadcast_period_updates: Positive | None = 1
+    """Least number of updates between weight broadcasts; null if actors follow a fixed policy."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """The learner's device: `auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The learner's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
     learner_threads: Positive | None = None
-    """Torch threads in the learner. Left empty, it follows the network and the free cores."""
+    """Threads for the learner's arithmetic. Left empty, it follows the model and the free cores."""
 
     eval: Evaluation = Evaluation()
     checkpoint: Checkpoint = Checkpoint()
     log_every_steps: Positive = 1000
     """Steps between rows of `metrics.jsonl`, and between calls of the callback."""
+    log_every_episodes: Positive | None = None
+    """Also write a row, and call the callback, after so many episodes."""
 
     redis: str | None = Field(None, exclude=True, repr=False)
     """URL of the Redis that holds the replay log. Never stored."""
     metrics_port: Port | None = Field(None, exclude=True)
     """Loopback port of the learner's Prometheus metrics; the replay service takes the next. Never stored."""
+
+    def __getitem__(self, key: str) -> Any:
+        """The value of a dotted key."""
+        return attrgetter(key)(self)
 
 
 def declared(group: type[Group] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -195,6 +278,8 @@ def declared(group: type[Group] = Settings, prefix: str = "") -> Iterator[tuple[
 
 
 FIELDS = dict(declared())
+# The settings from `n_step` to `max_iterations` belong to one method or another.
+METHOD_KEYS = list(FIELDS)[list(FIELDS).index("n_step") : list(FIELDS).index("actors")]
 
 
 def validate(values: Mapping[str, Any]) -> Settings:

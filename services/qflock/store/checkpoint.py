@@ -1,11 +1,13 @@
 """A checkpoint: one cut through the method, the counters, the replay log and the run's files."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from qflock.experience.chunk import Position
 from qflock.methods import State
+from qflock.settings.schema import Settings
 from qflock.store.files import read_arrays, write_arrays
 from qflock.store.segments import Segment
 
@@ -22,6 +24,9 @@ class Ledger:
     wall_seconds: float = 0.0
     epoch: int = 0
     cursor: Position = field(default_factory=Position)  # the last entry consumed
+
+    def has_spent(self, settings: Settings) -> bool:
+        return self.steps >= settings.steps or self.episodes >= (settings.episodes or math.inf)
 
 
 @dataclass(frozen=True)

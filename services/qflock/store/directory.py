@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +40,10 @@ class RunDirectory:
     def config(self) -> dict[str, Any]:
         return from_file(self.config_file)
 
-    def policy(self, given: Mapping[str, Any] | None = None) -> tuple[Job, Weights]:
+    def policy(self) -> tuple[Job, Weights]:
         self.identity()
         weights, values = files.read_arrays(self.policy_file)
-        return Job.from_dict(values["job"], given), weights
+        return Job.from_dict(values["job"]), weights
 
     def metrics(self) -> list[dict[str, Any]]:
         *rows, _unfinished = self.metrics_file.read_bytes().split(b"\n")

@@ -76,8 +76,7 @@ class Recorder:
         self._directory = directory
         self._job = job
         self._kept = {
-            path: (checkpoint.ledger.cursor, checkpoint.segments)
-            for path, checkpoint in directory.checkpoints()
+            path: (checkpoint.ledger.cursor, checkpoint.segments) for path, checkpoint in directory.checkpoints()
         }
         self.experience = segments.SegmentWriter(
             directory.experience_folder, start.segments if start else [], start.ledger.steps if start else 0

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from qflock.methods.deep.losses import LOSSES, q_targets
 from qflock.methods.deep.network import QNetwork, to_numpy
 from qflock.methods.deep.optimizers import Optimizer
 from qflock.methods.deep.replica import Replica
-from qflock.methods.exploration import linear
+from qflock.methods.schedules import learning_rate
 from qflock.seeds import Use, draw_seeds, stream
 
 _BLOCK_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fastest within its cache
@@ -35,7 +35,7 @@ class DQN:
         self.target = copy.deepcopy(self.online) if settings.target_network.enabled else self.online
         self.replica = Replica(job, self._device)
         self._parameters = list(self.online.parameters())
-        self._optimizer = Optimizer(self._parameters, settings)
+        self._optimizer = Optimizer(self._parameters, settings.optimizer, settings.batch_size)
         self._loss = LOSSES[settings.loss]
         self.memory_rows = self.replica.capacity
         self.updates = self.samples = 0
@@ -51,8 +51,7 @@ class DQN:
         if steps <= settings.warmup_steps:
             self._untrained = self.replica.added
         due = math.floor(settings.samples_per_step * (steps - settings.warmup_steps) / settings.batch_size)
-        plan = settings.optimizer
-        rate = settings.learning_rate * linear(1, plan.final_rate_share, plan.decay_steps, steps)
+        rate = float(learning_rate(settings, steps))
         with torch.enable_grad():
             while self.updates < due and len(arrivals := self._next_block(due - self.updates)):
                 if not self.updates:
@@ -94,9 +93,7 @@ class DQN:
                 target = q_targets(returns[part], discounts[part], next_values[part], choosing, allowed[part])
             else:
                 target = targets[part]
-            values = (
-                self.online.forward([piece[part] for piece in states]).gather(1, actions[part]).squeeze(1)
-            )
+            values = self.online.forward([piece[part] for piece in states]).gather(1, actions[part]).squeeze(1)
             loss = self._loss(values, target)
             self._optimizer.step(torch.autograd.grad(loss, self._parameters), rate)
             losses.append(loss.detach())
@@ -121,6 +118,9 @@ class DQN:
         if self.target is not self.online:
             with torch.no_grad():
                 torch._foreach_copy_(list(self.target.parameters()), list(self._parameters))
+
+    def iterations(self, last: bool) -> Iterator[None]:
+        return iter(())
 
     def horizon(self) -> None:
         return None

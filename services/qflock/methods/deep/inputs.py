@@ -103,9 +103,7 @@ class Image(Numbers):
         images = torch.empty(len(slots), self.width, dtype=dtype)
         bits = images.view(torch.uint16 if dtype == torch.bfloat16 else torch.uint32).numpy()
         depth = (0,) * slots.shape[1]
-        gather_images(
-            frames.numpy(), self.leaf.offset, slots, depth, self.centre.numpy(), self.scale.item(), bits
-        )
+        gather_images(frames.numpy(), self.leaf.offset, slots, depth, self.centre.numpy(), self.scale.item(), bits)
         return images
 
 

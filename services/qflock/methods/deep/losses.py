@@ -5,9 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def q_targets(
-    returns: Tensor, discounts: Tensor, values: Tensor, choosing: Tensor, allowed: Tensor
-) -> Tensor:
+def q_targets(returns: Tensor, discounts: Tensor, values: Tensor, choosing: Tensor, allowed: Tensor) -> Tensor:
     """y = R + discount · values[argmax of `choosing` over the allowed actions].
 
     With the target network's values in both roles this is DQN (Mnih et al. 2015). With the online

@@ -10,13 +10,7 @@ from torch import Tensor, nn
 from qflock.arrays import Array, Weights
 from qflock.job import Job
 from qflock.methods.deep.inputs import Image, Input, input_for
-
-# (channels, kernel, stride) for each layer.
-CONVOLUTIONS = {
-    "mlp": (),
-    "compact": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),
-    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
-}
+from qflock.methods.deep.recipe import CONVOLUTIONS
 
 
 class Torso(nn.Sequential):
@@ -75,9 +69,7 @@ class QNetwork(nn.Module):
         Dueling: Q(s, a) = V(s) + A(s, a) − mean A(s, ·) (Wang et al. 2016).
         """
         first = inputs[0]
-        with (
-            nullcontext() if first.dtype == torch.float32 else torch.autocast(first.device.type, first.dtype)
-        ):
+        with nullcontext() if first.dtype == torch.float32 else torch.autocast(first.device.type, first.dtype):
             parts = [torso(part) for torso, part in zip(self.torsos, inputs, strict=True)]
             features = self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
         outputs: Tensor = self.head(features.float())

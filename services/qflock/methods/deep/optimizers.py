@@ -9,20 +9,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from qflock.settings.schema import Settings
+from qflock.settings.schema import OptimizerSettings
 
 
 class Optimizer:
-    """Keeps running means of each gradient and of its square, as both rules need."""
+    """Keeps running means of each gradient and of its square, as Adam and RMSProp need."""
 
-    def __init__(self, parameters: Sequence[Tensor], settings: Settings) -> None:
+    def __init__(self, parameters: Sequence[Tensor], options: OptimizerSettings, batch_size: int) -> None:
         self._parameters = [parameter.detach() for parameter in parameters]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._count = torch.zeros((), device=parameters[0].device)
-        self._options = settings.optimizer
-        self._batch_size = settings.batch_size
-        self._rule = self._adam if settings.optimizer.kind == "adam" else self._rmsprop
+        self._options = options
+        self._batch_size = batch_size
+        self._rule = {"sgd": self._sgd, "adam": self._adam, "rmsprop": self._rmsprop}[options.kind]
 
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:
         """Follow the gradients of a mean loss."""
@@ -36,6 +36,10 @@ class Optimizer:
             torch._foreach_mul_(gradients, (most / norm).clamp(max=1))
         self._count += 1
         self._rule(gradients, rate)
+
+    def _sgd(self, gradients: list[Tensor], rate: float) -> None:
+        """w ← w − α g"""
+        torch._foreach_add_(self._parameters, gradients, alpha=-rate)
 
     def _adam(self, gradients: list[Tensor], rate: float) -> None:
         """w ← w − α m̂ / (√v̂ + ε) (Kingma and Ba 2015)."""

@@ -9,8 +9,16 @@ import psutil
 from qflock.errors import BadInput
 from qflock.job import Job
 from qflock.methods import Algorithm, Method, QFunction
+from qflock.methods.fixed_policy import acting_policy
 
 MAX_INPUTS = 1 << 18  # to the first dense layer, from vectors and one-hot categories
+
+# (channels, kernel, stride) for each layer.
+CONVOLUTIONS = {
+    "mlp": (),
+    "compact": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+}
 
 _IMAGES = {
     "steps": 500_000,
@@ -96,6 +104,9 @@ def _fit_warmup(job: Job) -> dict[str, Any]:
 
 def check(job: Job) -> None:
     settings = job.settings
+    if settings.network not in tuple(CONVOLUTIONS):
+        raise BadInput(f"network: dqn takes {', '.join(CONVOLUTIONS)} (got {settings.network!r})")
+    acting_policy(job)
     capacity = settings.replay.capacity
     if settings.warmup_steps > capacity:
         raise BadInput(f"warmup_steps: {settings.warmup_steps:,} is above replay.capacity, {capacity:,}")
@@ -118,9 +129,7 @@ def check(job: Job) -> None:
         )
     inputs = sum(sum(leaf.space.sizes) or leaf.size for leaf in job.layout.leaves if not leaf.axes)
     if inputs > MAX_INPUTS:
-        raise BadInput(
-            f"env: its observation makes {inputs:,} network inputs, and the limit is {MAX_INPUTS:,}"
-        )
+        raise BadInput(f"env: its observation makes {inputs:,} network inputs, and the limit is {MAX_INPUTS:,}")
 
 
 @contextmanager
@@ -138,6 +147,31 @@ def _q_function(job: Job) -> QFunction:
     return FrozenQ(job)
 
 
-ALGORITHM = Algorithm(
-    (_by_observation, _by_preset, _without_replay, _by_budget, _fit_warmup), check, _method, _q_function
+_KEYS = (
+    *(
+        "n_step",
+        "double",
+        "dueling",
+        "loss",
+        "network",
+        "hidden_sizes",
+        "layer_norm",
+        "normalize_observations",
+    ),
+    *(
+        "learning_rate",
+        "batch_size",
+        "samples_per_step",
+        "warmup_steps",
+        "replay",
+        "target_network",
+        "exploration",
+    ),
+    *(
+        f"optimizer.{key}"
+        for key in ("kind", "schedule", "epsilon", "final_rate_share", "decay_steps", "max_gradient_norm")
+    ),
+    "behaviour",
 )
+_LAYERS = (_by_observation, _by_preset, _without_replay, _by_budget, _fit_warmup)
+ALGORITHMS = {"dqn": Algorithm(_LAYERS, lambda job: _KEYS, check, _method, _q_function)}

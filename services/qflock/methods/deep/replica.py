@@ -98,9 +98,7 @@ class Replica:
 
     def transitions(self, arrivals: Array) -> Transitions:
         settings = self._settings
-        slots, returns, discounts = unroll(
-            self._rows, arrivals, settings.frame_stack, settings.n_step, settings.gamma
-        )
+        slots, returns, discounts = unroll(self._rows, arrivals, settings.frame_stack, settings.n_step, settings.gamma)
         allowed = np.unpackbits(self._masks[slots[1, :, -1]], axis=1, count=self._action_count).view(bool)
         actions = self._rows["action"][arrivals % self.capacity].astype(np.int64)
         return Transitions(slots[0], actions, returns, discounts, slots[1], allowed)

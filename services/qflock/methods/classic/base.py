@@ -1,0 +1,100 @@
+"""What every classical method does alike: frame chunks, count, report and checkpoint."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from qflock.arrays import Weights
+from qflock.experience.chunk import Chunk
+from qflock.job import Job
+from qflock.methods import State
+from qflock.methods.classic.memory import Memory
+from qflock.methods.classic.steps import Aim, Batch, Framer
+from qflock.methods.classic.stitching import Wait
+from qflock.methods.classic.sweep import Traces, new_traces
+from qflock.methods.classic.truth import find_truth
+from qflock.seeds import Use, stream
+
+
+class Classic:
+    """A subclass gives `absorb` and `weights`, and puts whatever must be saved in `arrays` and `values`."""
+
+    def __init__(self, job: Job, aim: Aim, wait: Wait, remembers: bool = False) -> None:
+        self.job, self.settings = job, job.settings
+        self._truth = find_truth(job)
+        self._framer = Framer(job, aim, wait, self._truth if job.settings.targets == "oracle" else None)
+        self._measured = job.q_function() if self._truth else None
+        self.rng = stream(job.settings.seed, Use.LEARNER)
+        self.memory = Memory(job.settings.replay.capacity)
+        self.memory_rows = 2 * job.settings.replay.capacity * remembers  # A step can take two rows.
+        self._traces: dict[int, Traces] = {}
+        self._most_lanes = job.settings.envs_per_actor  # A resumed log may hold chunks with more.
+        self.updates = self.samples = self.steps = 0
+        self.arrays: Weights = {}  # restored in place
+        self.values: dict[str, Any] = {}
+        self.figures: dict[str, float] = {}  # for the next row of metrics
+
+    def learn(self, chunk: Chunk, steps: int) -> None:
+        self.steps, self._most_lanes = steps, max(self._most_lanes, len(chunk.lane_rows))
+        if len((batch := self._frame(chunk)).steps.now):
+            self.absorb(batch, chunk.subscription)
+
+    def _frame(self, chunk: Chunk) -> Batch:
+        batch = self._framer(chunk, self.steps)
+        if self.memory_rows and len(batch.steps.now):
+            self.memory.add(self.memorable(batch))
+        return batch
+
+    def memorable(self, batch: Batch) -> Batch:
+        return batch
+
+    def absorb(self, batch: Batch, subscription: int) -> None:
+        """Learn from new steps, which the memory already holds if there is one."""
+
+    def traces_for(self, subscription: int, length: int) -> Traces:
+        if subscription not in self._traces:
+            self._traces[subscription] = new_traces(self._most_lanes, length)
+        return self._traces[subscription]
+
+    def minibatches(self, last: bool) -> Iterator[Batch]:
+        """Draws the minibatches that are owed, many at a time, and counts them."""
+        settings, size = self.settings, self.settings.batch_size
+        if not len(self.memory) or (settings.offline and not last):
+            return
+        due = math.floor(settings.samples_per_step * (self.steps - settings.warmup_steps) / size)
+        while (count := min(due - self.updates, math.ceil(8192 / size))) > 0:
+            observations, steps = self.memory.take(self.rng.integers(len(self.memory), size=count * size))
+            self.updates, self.samples = self.updates + count, self.samples + count * size
+            yield Batch(observations, steps._replace(last=np.arange(count * size) % size == size - 1))
+
+    def iterations(self, last: bool) -> Iterator[None]:
+        return iter(())
+
+    def horizon(self) -> int | None:
+        return None
+
+    def weights(self) -> Weights:
+        raise NotImplementedError
+
+    def report(self) -> dict[str, float]:
+        figures, self.figures = self.figures, {}
+        if self._truth and self._measured:
+            self._measured.load(self.weights())
+            figures |= self._truth.errors(self._measured)
+        return figures | ({"replay_size": len(self.memory)} if self.memory_rows else {})
+
+    def state(self) -> State:
+        counts = {"updates": self.updates, "samples": self.samples, "steps": self.steps}
+        arrays = {name: np.array(array) for name, array in self.arrays.items()}
+        return State(arrays, {**self.values, **counts, "rng": self.rng.bit_generator.state})
+
+    def restore(self, state: State, recent: Iterable[Chunk]) -> None:
+        for name, array in self.arrays.items():
+            array[...] = state.arrays[name]
+        self.values = {name: state.values[name] for name in self.values}
+        self.updates, self.samples, self.steps = (state.values[key] for key in ("updates", "samples", "steps"))
+        self.rng.bit_generator.state = state.values["rng"]
+        for chunk in recent:
+            self._frame(chunk)

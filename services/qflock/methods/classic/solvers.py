@@ -1,0 +1,86 @@
+"""Solves A w = b, for a dense or a sparse A, without ever forming AᵀA."""
+
+import logging
+import warnings
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+import scipy.sparse.linalg
+
+from qflock.arrays import Array
+from qflock.settings.schema import Settings
+
+Matrix: TypeAlias = Any  # a numpy array, or a scipy sparse one
+
+_DENSE_LIMIT = 600  # A sparse system this small is faster to solve densely.
+_RANK_TOLERANCE = 1e-12
+logger = logging.getLogger(__name__)
+
+
+class Solver:
+    """Says, once, when it meets a singular system."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.singular = False
+        self._said = False
+
+    def __call__(self, a: Matrix, b: Array) -> Array:
+        options = self._settings.solver
+        weights, self.singular = solve(a, b, options.ridge if options.kind == "ridge" else 0, options.kind == "plain")
+        if self.singular and not self._said:
+            self._said = True
+            logger.warning(
+                "%s: the system is singular, as some features overlap or have not been seen; "
+                "using the least-squares answer of least norm",
+                self._settings.algo,
+            )
+        return weights
+
+
+def solve(a: Matrix, b: Array, ridge: float = 0, plain: bool = False) -> tuple[Array, bool]:
+    """The w of least norm that minimises ‖A w − b‖² + ridge ‖w‖², and whether A is singular.
+
+    With `plain`, elimination is tried first.
+    """
+    magnitudes = abs(a)
+    used = np.flatnonzero(magnitudes.sum(0) + magnitudes.sum(1))
+    weights, unused = np.zeros(len(b)), len(used) < len(b)
+    if not len(used):
+        return weights, True
+    if not np.isfinite(magnitudes.sum() + abs(b).sum()):
+        return weights + np.nan, False
+    a, b = a[used][:, used], b[used]
+    if scipy.sparse.issparse(a) and len(used) > _DENSE_LIMIT:
+        weights[used], deficient = _sparse(a.tocsc(), b, ridge)
+    else:
+        weights[used], deficient = _dense(a.toarray() if scipy.sparse.issparse(a) else a, b, ridge, plain)
+    return weights, (unused or deficient) and not ridge
+
+
+def _dense(a: Array, b: Array, ridge: float, plain: bool) -> tuple[Array, bool]:
+    size = len(b)
+    if plain:
+        with suppress(scipy.linalg.LinAlgError, scipy.linalg.LinAlgWarning), warnings.catch_warnings():
+            warnings.simplefilter("error", scipy.linalg.LinAlgWarning)
+            return scipy.linalg.solve(a, b), False
+    if ridge:
+        a, b = np.vstack([a, np.sqrt(ridge) * np.eye(size)]), np.append(b, np.zeros(size))
+    weights, _, rank, _ = scipy.linalg.lstsq(a, b, _RANK_TOLERANCE, lapack_driver="gelsy")  # pivoted QR
+    return weights, rank < size
+
+
+def _sparse(a: Matrix, b: Array, ridge: float) -> tuple[Array, bool]:
+    if not ridge:
+        with suppress(RuntimeError):  # exactly singular
+            factors = scipy.sparse.linalg.splu(a)
+            pivots = abs(factors.U.diagonal())
+            if pivots.min() > _RANK_TOLERANCE * pivots.max():
+                return factors.solve(b), False
+    # [[δI, A], [Aᵀ, −δI]] [r, w] = [b, 0] is the ridge problem for δ², and as δ → 0 the least-norm one.
+    delta = (np.sqrt(ridge) or 1e-9 * abs(a).max()) * scipy.sparse.eye_array(len(b))
+    whole = scipy.sparse.block_array([[delta, a], [a.T, -delta]], format="csc")
+    return scipy.sparse.linalg.splu(whole).solve(np.append(b, np.zeros(len(b))))[len(b) :], True

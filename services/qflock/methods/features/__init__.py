@@ -1,0 +1,1 @@
+"""Features x(s), or x(s, a), for the methods that do not learn their own."""
