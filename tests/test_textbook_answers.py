@@ -223,9 +223,16 @@ def test_the_1000_state_walk_sampled(train, algo, settings, limit):
 def test_the_spiral(train, algo):
     settings = {"network": "qflock.problems.spiral:Spiral", "optimizer": {"kind": "sgd"}, "learning_rate": 0.05}
     settings |= {"steps": 2000} if algo == "td" else {"steps": 10_000, "correction_rate": 0.1}
-    run = train("qflock/Spiral-v0", algo=algo, gamma=0.9, envs_per_actor=1, **settings)
-    growth = np.array([row["value_error"] for row in run.metrics]) / np.sqrt((1 + 0.7**2 + 0.3**2) / 3)
-    assert growth.max() > 10 if algo == "td" else growth[-1] < 0.9
+    growth = []
+
+    def watch(progress):
+        growth.append(progress.metrics["value_error"] / np.sqrt((1 + 0.7**2 + 0.3**2) / 3))
+        if growth[-1] > 10:  # From here θ takes ever wilder leaps.
+            progress.stop()
+
+    settings |= {"chunk_length": 1, "log_every_steps": 1} if algo == "td" else {}
+    train("qflock/Spiral-v0", algo=algo, gamma=0.9, callback=watch, **settings)
+    assert growth[-1] > 10 if algo == "td" else growth[-1] < 0.9
 
 
 @pytest.mark.parametrize("kind", [features.Chattering, "table"])

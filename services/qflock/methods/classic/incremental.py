@@ -49,6 +49,8 @@ def _likely_cause(settings: Settings) -> str:
             "Off-policy bootstrapping with function approximation can diverge at any step size: "
             "use tdc, gtd2 or greedy-gq, or try a lower learning_rate"
         )
+    if settings.model == "neural" and settings.algo in ("td", "replay-td", "sarsa"):
+        return "Bootstrapping with a non-linear model can diverge even on-policy: use tdc, or lower learning_rate"
     return "The step size is probably too large: lower learning_rate"
 
 
@@ -89,7 +91,8 @@ class Incremental(Classic):
 
         if not np.abs(errors).max() < _RUNAWAY * (1 + self.values["largest_reward"]):
             raise RunFailed(
-                f"{settings.algo} diverged: its TD error is beyond all bounds by step {self.steps:,}. {_likely_cause(settings)}"
+                f"{settings.algo} diverged: its TD error is beyond all bounds by step {self.steps:,}. "
+                + _likely_cause(settings)
             )
         self._totals += (len(errors), errors @ errors, values.sum())
         if "average" in self.arrays:
