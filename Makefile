@@ -18,8 +18,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .tools/bin/redis-server .peers/sb3/.installed
+bench: .tools/bin/redis-server .peers/sb3/.installed .peers/mushroom/.installed
 	$(BIN)/python benchmarks/nature.py
+	$(BIN)/python benchmarks/linear.py
+	$(BIN)/python benchmarks/startup.py
 
 protos: .venv/.dev
 	$(BIN)/python scripts/protos.py
@@ -39,7 +41,7 @@ docs: .venv/.dev
 .tools/bin/redis-server: | .venv/.dev
 	$(BIN)/python scripts/install_tools.py
 
-.peers/sb3/.installed: benchmarks/sb3-requirements.txt
-	$(PYTHON) -m venv .peers/sb3
-	.peers/sb3/bin/pip install --quiet --requirement $<
+.peers/%/.installed: benchmarks/%-requirements.txt
+	$(PYTHON) -m venv .peers/$*
+	.peers/$*/bin/pip install --quiet --requirement $<
 	touch $@

@@ -1,7 +1,10 @@
 """What the benchmarks share."""
 
 import platform
+import statistics
+import subprocess
 import sys
+from collections.abc import Callable, Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,7 +16,7 @@ QFLOCK = Path(sys.executable).with_name("qflock")
 sys.path.append(str(ROOT / "tests"))
 from redis_server import running_redis  # noqa: E402
 
-__all__ = ["QFLOCK", "ROOT", "machine", "running_redis"]
+__all__ = ["QFLOCK", "ask_peer", "compare", "machine", "running_redis"]
 
 
 def machine() -> str:
@@ -21,3 +24,26 @@ def machine() -> str:
     model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     libraries = ", ".join(f"{name} {version(name)}" for name in ("qflock", "torch", "ray", "ale-py"))
     return f"{psutil.cpu_count()} cores of {model}; Python {platform.python_version()}, {libraries}"
+
+
+def ask_peer(peer: str, script: str, *arguments: object) -> float:
+    """Run a script in the peer's own environment, and read the figure that it prints last."""
+    command = [ROOT / f".peers/{peer}/bin/python", ROOT / "benchmarks" / script, *arguments]
+    return float(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout.split()[-1])
+
+
+def compare(
+    unit: str, contestants: Mapping[str, Callable[[], float]], peers: Collection[str], repeats: int, timed: bool = False
+) -> None:
+    """Print a table. The contestants take turns, so that a change in the machine's speed reaches them all."""
+    figures: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(repeats):
+        for name, run in contestants.items():
+            figures[name].append(run())
+    speeds = {name: statistics.median(runs) ** (-1 if timed else 1) for name, runs in figures.items()}
+    best = max(speeds[name] for name in peers)
+    print(f"{machine()}\n\n| | {unit}, median | Range | Against the best peer |\n|---|---|---|---|")
+    for name, runs in figures.items():
+        median = statistics.median(runs)
+        print(f"| {name} | {median:,.0f} | {min(runs):,.0f}–{max(runs):,.0f} | {speeds[name] / best:.1f}× |")
+    print()

@@ -1,17 +1,14 @@
 """The Nature workload beside Stable-Baselines3: its network, batch 32, 8 samples a step, on the CPU.
 
 Each contestant warms up, trains untimed for a while, and is then timed over the same steps with ε 0.1.
-They take turns, so that a change in the machine's speed reaches them all.
 """
 
 import argparse
-import statistics
-import subprocess
 import tempfile
 from functools import partial
 from typing import Any
 
-from harness import ROOT, machine, running_redis
+from harness import ask_peer, compare, running_redis
 
 import qflock
 
@@ -20,16 +17,7 @@ ADAM = {"optimizer": {"kind": "adam", "epsilon": 1e-8}, "learning_rate": 1e-4}  
 
 
 def peer(envs: int, game: str, timed: int) -> float:
-    command = [
-        ROOT / ".peers/sb3/bin/python",
-        ROOT / "benchmarks/nature_sb3.py",
-        game,
-        envs,
-        WARMUP,
-        SETTLE,
-        timed,
-    ]
-    return float(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
+    return ask_peer("sb3", "nature_sb3.py", game, envs, WARMUP, SETTLE, timed)
 
 
 def ours(settings: dict[str, Any], game: str, timed: int) -> float:
@@ -68,16 +56,8 @@ def main() -> None:
         "qflock, Adam, float32": partial(ours, ADAM | {"precision": "float32"}),
         "qflock, the paper's RMSProp": partial(ours, {}),
     }
-    speeds: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(options.repeats):
-        for name, run in contestants.items():
-            speeds[name].append(run(options.game, options.steps))
-
-    best = max(statistics.median(speeds[name]) for name in peers)
-    print(f"{machine()}\n\n| | Steps a second, median | Range | Against the best peer |\n|---|---|---|---|")
-    for name, runs in speeds.items():
-        median = statistics.median(runs)
-        print(f"| {name} | {median:.0f} | {min(runs):.0f}–{max(runs):.0f} | {median / best:.2f}× |")
+    runs = {name: partial(run, options.game, options.steps) for name, run in contestants.items()}
+    compare("Steps a second", runs, peers, options.repeats)
 
 
 if __name__ == "__main__":

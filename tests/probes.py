@@ -16,7 +16,7 @@ class Probe(gym.Env):
     action_space = spaces.Discrete(2)
 
     def __init_subclass__(cls):
-        gym.register(f"{cls.__name__}-v0", f"{__name__}:{cls.__name__}")
+        gym.register(f"{cls.__name__}-v0", f"{cls.__module__}:{cls.__name__}")
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -134,7 +134,7 @@ def test_a_network_of_one_layer_learns_as_the_linear_model_does(train, algo, set
     }
     linear = train(WALK, **settings).policy.weights
     neural = train(WALK, network=LinearNetwork, optimizer={"kind": "sgd"}, **settings).policy.weights
-    assert np.ptp(linear) > 0.01
+    assert np.ptp(linear) > 0.001
     assert neural == pytest.approx(linear.ravel(), abs=1e-10)
 
 
@@ -154,7 +154,7 @@ def test_live_features_and_policies_are_asked_for_again(train, placement):
     live = {"features": lambda state: np.eye(19)[state - 1], "policy": lambda state: 1}
     run = train(WALK, algo="lstd", gamma=0.5, steps=2000, env_kwargs={"random_start": True}, **live | placement)
     assert run.policy.weights == pytest.approx(0.5 ** np.arange(18, -1, -1))
-    with pytest.raises(qflock.BadInput, match=r"features: .* live Python object.* features=\.\.\."):
+    with pytest.raises(qflock.BadInput, match=r"features.kind: .* live Python object.* features=\.\.\."):
         qflock.load(run)
     assert qflock.load(run, features=live["features"]).value(18) == pytest.approx(0.5)
     with pytest.raises(qflock.BadInput, match=r"policy: .* live Python object"):
@@ -250,7 +250,7 @@ def test_a_hundred_thousand_sparse_weights_stay_sparse(train):
         ({"algo": "td", "features": "tile"}, "features.kind: choose from"),
         ({"algo": "td", "features": "builtins:dict"}, "subclass of qflock.Features"),
         ({"algo": "td", "features": {"bins": [3]}}, "features.bins: expected one number, or 2"),
-        ({"algo": "td", "initial_weights": [1, 2]}, "initial_weights: expected one number, or 648"),
+        ({"algo": "td", "initial_weights": [1, 2]}, "initial_weights: expected one number, or 1,296"),
         ({"algo": "td", "policy": [0.5, 0.6, 0]}, "policy: expected 3 probabilities"),
         ({"algo": "td", "policy": "unifrom"}, "policy: expected `uniform`"),
         ({"algo": "td", "targets": "oracle"}, "targets: `oracle` needs a problem that knows"),

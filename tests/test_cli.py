@@ -25,7 +25,7 @@ def test_help_imports_nothing_heavy(tmp_path):
 def test_train_resume_and_eval(tmp_path):
     trained = command("train", "probes:Mask-v0", "--steps", 500, "--actors", 0, "--out", "a [b]", cwd=tmp_path)
     assert "Score: mean return -2.00" in trained.stdout
-    assert re.search(r"^500/500  return -2  [\d,]+ steps/s  0:00:00 left$", trained.stderr, re.M)
+    assert re.search(r"^500/500  return -2  [\d,]+ steps/s  scoring the policy$", trained.stderr, re.M)
     assert "a [b]" in trained.stderr
     assert "\x1b" not in trained.stderr
 
@@ -46,7 +46,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
             while piece := os.read(ours, 4096):
                 shown += piece
     os.close(ours)
-    assert re.search(r"━+\S* +2,000/2,000  return [\d.]+ .* steps/s  0:00:00 left", shown.decode())
+    assert re.search(r"━+\S* +2,000/2,000  return [\d.]+ .* steps/s  scoring the policy", shown.decode())
 
 
 def test_a_run_directory_is_never_on_the_import_path(train, tmp_path):

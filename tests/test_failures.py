@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,9 +10,12 @@ import redis
 
 import qflock
 from qflock.experience import codec
+from qflock.learner.remote import RemoteFeed
+from qflock.replay.service import ReplayServer
+from qflock.store.checkpoint import Ledger
 from qflock.store.directory import RunDirectory
 from redis_server import free_port, running_redis
-from support import command, eventually, finish, start, survivors
+from support import command, eventually, finish, job_for, start, survivors
 
 FAULTY = ["probes:Faulty-v0", "--set", "eval.episodes=0", "--set"]
 
@@ -76,6 +80,30 @@ def test_unusable_numbers_stop_the_run_and_are_never_saved(train, tmp_path, faul
         assert all(np.isfinite(array).all() for array in arrays.values())
 
 
+def test_weights_that_overflow_are_never_sent_or_saved(train, tmp_path):
+    """One enormous step takes the weights past float32 while the loss is still finite."""
+    optimizer = {"kind": "sgd", "max_gradient_norm": None}
+    settings = {"learning_rate": 3e38, "optimizer": optimizer, "samples_per_step": 1, "warmup_steps": 0, "steps": 1000}
+    with pytest.raises(qflock.RunFailed, match="its weights are NaN or infinite"):
+        train("CartPole-v1", out=tmp_path, **settings)
+    assert all(np.isfinite(array).all() for array in qflock.load(tmp_path).weights.values())
+
+
+def test_a_gap_in_the_log_ends_the_run(redis_url):
+    _, job = job_for("CartPole-v1", redis=redis_url)
+    with closing(ReplayServer(redis_url, None)) as server, redis.from_url(redis_url) as client:
+        feed = RemoteFeed(job, "gappy", Ledger(), server.address())
+        client.xadd("qflock:{gappy}:log", {"chunk": b""}, id="1-3")
+        with closing(feed), pytest.raises(qflock.RunFailed, match="the replay log has lost 2 chunk"):
+            eventually(lambda: feed.take(0), 10)
+
+
+def test_a_folder_can_be_used_again_after_a_start_that_failed(train, tmp_path):
+    with running_redis("--maxmemory", "1") as url, pytest.raises(qflock.RunFailed, match="maxmemory"):
+        train("CartPole-v1", actors=1, redis=url, out=tmp_path)
+    assert train("CartPole-v1", steps=16, out=tmp_path).summary["steps"] == 16
+
+
 def test_a_slow_environment_is_not_a_failure(train):
     run = train("probes:Slow-v0", steps=4, envs_per_actor=1, actors=1, log_every_steps=1)
     assert run.summary["steps"] == 4
@@ -89,7 +117,9 @@ def under_way(folder, *arguments):
     return process
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, *(pytest.param(n, marks=pytest.mark.full) for n in (signal.SIGTERM, signal.SIGHUP))]
+)
 def test_a_signal_saves_the_run_and_leaves_nothing(tmp_path, number):
     process = under_way(tmp_path)
     assert len(survivors(tmp_path)) > 5

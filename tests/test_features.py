@@ -42,7 +42,7 @@ def test_aggregation_makes_equal_groups():
 
 def test_tiles_overlap_as_far_as_points_are_near():
     points = [[0.5 + shift, 0.01] for shift in (0.001, 0.033, 0.064, 0.127)] + [[9, 9], [1, 2]]
-    tiles = features_of(SQUARE, points, kind="tiles")
+    tiles = features_of(SQUARE, points, kind="tiles", tilings=8)
     assert tiles.shape[1] == 8 * 9 * 9
     assert tiles.sum(1).tolist() == [8] * 6
     assert (tiles[:4] @ tiles[0]).tolist() == [8, 6, 4, 0]

@@ -11,6 +11,7 @@ import pytest
 
 import qflock
 from qflock.launch.lockstep import LockStep
+from qflock.learner.judge import Judge
 from qflock.methods.deep.dqn import DQN
 from qflock.store.directory import RunDirectory
 from support import TESTS, both_placements, command, ray_in_full
@@ -127,9 +128,46 @@ def test_evaluation_does_not_favour_short_episodes(train):
     assert qflock.evaluate(run.directory, 21, envs_per_actor=4) != qflock.evaluate(run.directory, 21, seed=1)
 
 
-def test_evaluation_has_a_step_cap(train):
+def test_evaluation_follows_the_time_limit_that_is_now_in_force(train):
+    run = train("probes:Endless-v0", steps=50, max_episode_steps=50)
+    assert qflock.evaluate(run, 1, max_episode_steps=12_000) == [12_000]
+    assert qflock.evaluate(run, 1, max_episode_steps=None) == [10_000]
+
+
+def test_an_interrupt_during_the_final_score_keeps_the_winner(train, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Judge, "final_score", interrupt)
+        train("probes:Mask-v0", until_return=-2, eval={"episodes": 1}, out=tmp_path)
+    before, winner = RunDirectory(tmp_path).summary(), qflock.load(tmp_path).weights
+    run = qflock.resume(tmp_path, quiet=True)
+    assert (run.summary["status"], run.summary["eval_return"], run.summary["steps"]) == ("reached", -2, before["steps"])
+    assert identical(run.policy.weights, winner)
+    assert qflock.resume(tmp_path, steps=before["steps"] + 5000, quiet=True).summary["status"] == "finished"
+
+
+def test_a_copy_never_trains_on_its_twins_steps(train, redis_url, tmp_path):
+    def paying(factor):
+        return {"wrappers": [{"probes:Doubled": {"factor": factor}}], "redis": redis_url, "quiet": True}
+
+    run = train("probes:BothFlags-v0", steps=512, actors=1, **paying(1))
+    twin = shutil.copytree(run, tmp_path / "twin")
+    qflock.resume(run, steps=2048, **paying(100))
+    qflock.resume(twin, steps=1024, **paying(1))
+    assert [episode.rewards[0] for episode in qflock.episodes(twin)] == [1] * 1024
+
+
+def test_a_run_without_updates_says_so(train, caplog):
+    train("CartPole-v1", steps=100, warmup_steps=500)
+    assert "dqn made no update" in caplog.text
+
+
+def test_evaluation_has_a_step_cap(train, caplog):
     run = train("probes:Endless-v0", steps=50, eval={"episodes": 2, "max_episode_steps": 77})
     assert run.summary["eval_return"] == 77
+    assert "cut at 77 steps" in caplog.text
 
 
 @ray_in_full

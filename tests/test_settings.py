@@ -1,3 +1,4 @@
+import functools
 import re
 
 import gymnasium as gym
@@ -84,6 +85,12 @@ def test_later_layers_win_key_by_key():
         ({"wrappers": [gym.wrappers.NormalizeReward]}, "wrappers: NormalizeReward"),
         ({"wrappers": ["builtins:print"]}, "wrappers: .* subclass of gymnasium.Wrapper"),
         ({"wrappers": [{"ClipReward": {"most": 1}}]}, "wrappers: cannot apply"),
+        ({"replay.capacity": 1e12, "steps": 10}, "replay.capacity: .* GB"),
+        ({"hidden_sizes": [1e6, 1e6]}, "hidden_sizes: .* do not fit"),
+        ({"callback": [print]}, "callback: expected one function"),
+        ({"redis": "redis://127.0.0.1:1?foo=1", "actors": 1}, "redis: expected a URL"),
+        ({"env": "ALE/Pong-v5", "env_kwargs": {"repeat_action_probability": 25}}, "should be from 0 to 1"),
+        ({"env": functools.cache(lambda: gym.make("CartPole-v1"))}, "env: its maker must make a new environment"),
         ({"env": "absent:Thing-v0"}, "env: cannot import 'absent'"),
         ({"env": gym.make("CartPole-v1")}, "env: expected an id, or a class"),
     ],
@@ -114,7 +121,7 @@ def test_a_new_run_on_a_used_redis_sees_only_its_own_data(train, redis_url):
 
 def test_defaults_follow_the_observation_and_never_the_name():
     def defaults(env):
-        return job_for(env)[1].settings.model_dump(exclude={"env": True, "eval": {"max_episode_steps"}})
+        return job_for(env)[1].settings.model_dump(exclude={"env"})
 
     assert defaults("CartPole-v1") == defaults("Acrobot-v1") != defaults("ALE/Pong-v5")
     assert defaults("ALE/Pong-v5") == defaults("BreakoutNoFrameskip-v4")

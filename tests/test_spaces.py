@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +11,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from gymnasium.utils.env_checker import data_equivalence
 
 import qflock
-from probes import Doubled, Guess, Spy
+from probes import Doubled, Guess, Probe, Spy
+from qflock.settings.reading import from_assignment
 from support import command, job_for, ray_in_full
 
 
@@ -36,6 +38,8 @@ OBSERVATIONS = {
     "int64": arrays(Box(0, 2**62, (2,), np.int64), [2**60 + 1, 0], [2**60 + 1, 5000]),
     "bool": arrays(Box(0, 1, (3,), bool), [1, 0, 0], [1, 0, 1]),
     "uint8": arrays(Box(0, 255, (2,), np.uint8), [200, 7], [200, 250]),
+    "tiny units": arrays(Box(-1, 1, (1,)), [-1e-7], [1e-7]),
+    "far from zero": arrays(Box(0, 2000, (1,), np.float64), [1000 - 1e-6], [1000 + 1e-6]),
     "scalar": arrays(Box(-1, 1, ()), -0.5, 0.5),
     "unbounded": arrays(Box(-3.4e38, 3.4e38, (2,)), [0, -1], [0, 1]),
     "HWC": pictures((40, 44, 3), np.uint8, 255),
@@ -134,8 +138,9 @@ def test_a_policy_refuses_what_is_not_an_observation(train):
 
 def test_a_mask_may_be_given_for_each_choice():
     _, job = job_for(Guess, env_kwargs=guessing(OBSERVATIONS["bool"], ACTIONS["multi-discrete"]))
-    allowed = job.actions.allowed((np.array([0, 1]), np.array([1, 0, 1])))
-    assert [job.actions[index].tolist() for index in np.flatnonzero(allowed)] == [[6, -1], [6, 1]]
+    for mask in [(np.array([0, 1]), np.array([1, 0, 1])), [[0, 1], [1, 0, 1]]]:
+        allowed = job.actions.allowed(mask)
+        assert [job.actions[index].tolist() for index in np.flatnonzero(allowed)] == [[6, -1], [6, 1]]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +200,49 @@ def test_actors_find_an_environment_registered_by_the_caller(tmp_path, maker, ho
     arguments = ["script.py"] if how == "script" else ["-c", code]  # As in a notebook, there is no file.
     done = command(*arguments, cwd=tmp_path, program=[sys.executable])
     assert done.stdout == "7.0\n", done.stderr
+
+
+def test_a_maker_may_use_an_id_that_the_caller_registered(tmp_path):
+    (tmp_path / "prize.txt").write_text("7")
+    code = f"{SIMULATOR}\ngym.register('Mine-v0', Mine)\nimport qflock\n"
+    code += "print(qflock.train(lambda: gym.make('Mine-v0'), steps=1000).summary['eval_return'])"
+    done = command("-c", code, cwd=tmp_path, program=[sys.executable])
+    assert done.stdout == "7.0\n", done.stderr
+
+
+class Picky(Probe):
+    def __init__(self, size=None, day=None, pay=None, hook=None):
+        assert (size, day) == ((5, [(1,)]), "2020-01-01")
+        self.pay = pay + len(hook)
+
+    def move(self, action):
+        return 0, self.pay, True, False, {}
+
+
+def test_an_importable_class_and_plain_arguments_need_nothing_again(train):
+    kwargs = {"size": (5, [(1,)]), "pay": np.float32(7), "hook": "", **from_assignment("day=2020-01-01")}
+    run = train(Picky, env_kwargs=kwargs, steps=16)
+    assert qflock.evaluate(run, np.int64(1)) == [7]
+    assert train(run.directory / "config.yaml").summary["steps"] == 16
+
+    run = train(Picky, env_kwargs=kwargs | {"hook": {0}}, steps=16)
+    with pytest.raises(qflock.BadInput, match=r"^env_kwargs.hook: this run was given a live"):
+        qflock.evaluate(run)
+    assert qflock.evaluate(run, 1, env_kwargs={"hook": {0}}) == [8]
+    with pytest.raises(qflock.RunFailed, match=r"(?s)in __init__.*has no len"):
+        train(Picky, env_kwargs=kwargs | {"hook": None})
+
+
+class SlowToClose(Spy):
+    def close(self):
+        time.sleep(0.25)
+        print('{"closed": true}', file=self.file)
+        super().close()
+
+
+def test_every_environment_is_closed_after_a_run(train, tmp_path):
+    train(SlowToClose, env_kwargs={"folder": str(tmp_path)}, steps=100, actors=1, eval={"episodes": 10})
+    assert len(Spy.records(tmp_path, "closed")) == len(list(tmp_path.glob("*.spy"))) == 27
 
 
 def test_actors_are_other_processes_with_the_users_home_and_priority(train, tmp_path):

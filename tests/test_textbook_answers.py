@@ -286,7 +286,7 @@ def test_lspi_on_the_chains_exact_model(gamma, caplog):
         assert "lspi: the policy cycles" in caplog.text
 
 
-TILES = {"learning_rate": 0.5 / 8, "episodes": 500}
+TILES = {"features": {"kind": "tiles", "tilings": 8, "bins": 8}, "learning_rate": 0.5 / 8, "episodes": 500}
 BELLS = {"features": "rbf", "trace_decay": 0.9, "learning_rate": 0.02, "episodes": 100}
 
 

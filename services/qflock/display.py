@@ -5,13 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-
-from qflock.settings.schema import Settings
 
 _LINE_SECONDS = 5.0
 _SPEED_SECONDS = 10.0
@@ -28,7 +25,7 @@ class Caption:
         now, steps = time.monotonic(), status["steps"]
         if steps == self._marks[0][1] and len(self._marks) == 1:
             self._marks[0] = (now, steps)
-            return "starting"
+            return "scoring the policy" if status.get("scoring") else "starting"
         if steps > self._marks[-1][1]:
             self._marks.append((now, steps))
         while len(self._marks) > 2 and self._marks[1][0] < now - _SPEED_SECONDS:
@@ -44,31 +41,35 @@ class Caption:
             if key in status:
                 parts.append(f"{label} {status[key]:.4g}")
         left = timedelta(seconds=round(min(max(0, self._total - steps) / speed, 1e9)))
-        return "  ".join([*parts, f"{speed:,.{0 if speed >= 10 else 1}f} steps/s", f"{left} left"])
+        return "  ".join(
+            [
+                *parts,
+                f"{speed:,.{0 if speed >= 10 else 1}f} steps/s",
+                "scoring the policy" if status.get("scoring") else f"{left} left",
+            ]
+        )
 
 
 @contextmanager
-def showing(settings: Settings, path: Path, steps: int, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+def showing(title: str, total: int, steps: int, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields the function to call with each new status."""
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
-    caption = Caption(settings.steps, steps)
-    console.print(f"Training {settings.algo} in {path}", soft_wrap=True)
+    caption = Caption(total, steps)
+    console.print(title, soft_wrap=True)
     if not quiet and (console.is_terminal or console.is_jupyter):
         columns = (BarColumn(None), TextColumn("{task.description}", markup=False))
         with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
-            task = bar.add_task("starting", total=settings.steps, completed=steps)
+            task = bar.add_task("starting", total=total, completed=steps)
             yield lambda status: bar.update(task, completed=status["steps"], description=caption(status))
         return
 
-    printed_at, unprinted = time.monotonic(), None
+    printed_at = time.monotonic()
 
     def show(status: dict[str, Any]) -> None:
-        nonlocal printed_at, unprinted
-        unprinted = caption(status)
-        if time.monotonic() > printed_at + _LINE_SECONDS:
-            console.print(unprinted, soft_wrap=True)
-            printed_at, unprinted = time.monotonic(), None
+        nonlocal printed_at
+        line = caption(status)
+        if "scoring" in status or time.monotonic() > printed_at + _LINE_SECONDS:
+            console.print(line, soft_wrap=True)
+            printed_at = time.monotonic()
 
     yield show
-    if unprinted:
-        console.print(unprinted, soft_wrap=True)

@@ -1,6 +1,8 @@
 """Scores frozen weights on environments of their own."""
 
+import logging
 import math
+import sys
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -13,6 +15,9 @@ from qflock.methods.exploration import epsilon_greedy, greedy, sample
 from qflock.methods.fixed_policy import fixed_policy
 from qflock.seeds import draw_seeds
 
+_MOST_STEPS = 10_000
+logger = logging.getLogger(__name__)
+
 
 class Evaluator:
     """Plays in waves of one episode a lane, so that short episodes count no more than long ones."""
@@ -23,7 +28,9 @@ class Evaluator:
         self._lanes = Lanes(spec, job, math.ceil(episodes / self._waves))
         self._q = job.q_function()
         self._predicted = fixed_policy(job, "policy") if job.predicts else None
-        self._most_steps = job.settings.eval.max_episode_steps
+        limited = job.settings.max_episode_steps or spec.max_episode_steps or job.task.atari
+        self._most_steps = job.settings.eval.max_episode_steps or (sys.maxsize if limited else _MOST_STEPS)
+        self._has_cut = False
 
     def returns(self, weights: Weights, rng: np.random.Generator, epsilon: float) -> list[float]:
         """The raw return of each whole episode."""
@@ -48,7 +55,10 @@ class Evaluator:
             returns[playing] += arrivals.events["reward"]
             playing = playing[~ends_episode(arrivals.events)]
             if not len(playing):
-                break
+                return returns
+        if not self._has_cut:
+            self._has_cut = True
+            logger.warning("An evaluation episode was cut at %d steps (eval.max_episode_steps).", self._most_steps)
         return returns
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Makes Ctrl-C and SIGTERM land where the learner's state is whole."""
+"""Makes Ctrl-C, SIGTERM and a closed terminal land where the learner's state is whole."""
 
 import signal
 import threading
@@ -20,8 +20,14 @@ class Interrupts:
 
     @contextmanager
     def caught(self) -> Iterator[None]:
-        """Within the block both signals raise `Interrupted`. Only the main thread can catch signals."""
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        """Within the block these signals raise `Interrupted`. Only the main thread can catch signals."""
+        numbers = [
+            signal.SIGINT,
+            signal.SIGTERM,
+            *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
+        ]
+        if threading.current_thread() is not threading.main_thread():
+            numbers = []
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield

@@ -20,7 +20,6 @@ class Task(BaseModel):
     observation: Space
     action: Space
     atari: bool = False
-    time_limit: int | None = None
     bounds: tuple[tuple[float | None, float | None], ...] = ()  # of each number in a small observation
     solvable: bool = False  # whether it knows its own model
 

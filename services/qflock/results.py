@@ -73,10 +73,11 @@ def evaluate(directory: str | os.PathLike[str], episodes: int | None = None, **s
     from qflock.envs.describing import matching_spec
     from qflock.evaluation import Evaluator
 
-    job, weights = _changed(directory, settings, EVALUATION_KEYS)
+    job, weights = _changed(
+        directory, settings | ({} if episodes is None else {"eval.episodes": episodes}), EVALUATION_KEYS
+    )
     plan = job.settings.eval
-    count = plan.episodes or 20 if episodes is None else episodes
-    if not isinstance(count, int) or count < 1:
-        raise BadInput(f"episodes: should be a whole number from 1 up (got {count!r})")
-    with closing(Evaluator(matching_spec(job), job, count)) as evaluator:
+    if episodes is not None and not plan.episodes:
+        raise BadInput("episodes: should be at least 1")
+    with closing(Evaluator(matching_spec(job), job, plan.episodes or 20)) as evaluator:
         return evaluator.returns(weights, stream(job.settings.seed, Use.LATER_SCORE), plan.epsilon)

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from qflock import __version__, rpc
 from qflock.actor.actor import Actor
-from qflock.errors import explain
+from qflock.errors import RunFailed, explain
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk
 from qflock.job import Job
@@ -53,7 +53,12 @@ def work(learner_address: str, replay_address: str, spec: EnvSpec, live: Mapping
         learner = learner_pb2_grpc.LearnerServiceStub(to_learner)
         replay = replay_pb2_grpc.ReplayServiceStub(to_replay)
         stream = learner.Subscribe(learner_pb2.SubscribeRequest(qflock_version=__version__))
-        assignment = next(stream).assignment
+        try:
+            assignment = next(stream).assignment
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                raise RunFailed(error.details()) from None
+            return  # The run was over before this actor was ready.
         inbox = Inbox(stream)
 
         def report(error: Exception) -> None:

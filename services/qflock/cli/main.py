@@ -100,14 +100,14 @@ def resume(
 @app.command("eval")
 def evaluate(
     directory: Directory,
-    episodes: Annotated[int | None, Option(metavar="N", help="By default, as in the run's evaluations.")] = None,
+    episodes: Annotated[str | None, Option(metavar="N", help="By default, as in the run's evaluations.")] = None,
     seed: Seed = None,
     assignments: Assignments = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a run's saved policy on fresh seeds."""
     with _reporting(directory), redirect_stdout(sys.stderr):  # An environment's prints stay out of the JSON.
-        returns = qflock.evaluate(directory, episodes, **_settings(assignments, {"seed": seed}))
+        returns = qflock.evaluate(directory, _number("episodes", episodes), **_settings(assignments, {"seed": seed}))
     mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
     if as_json:
         print(json.dumps({"mean_return": mean, "std_return": spread, "returns": returns}))
@@ -118,13 +118,19 @@ def evaluate(
         )
 
 
+def _number(key: str, text: str | None) -> Any:
+    from qflock.settings.reading import from_assignment
+
+    return None if text is None else from_assignment(f"{key}={text}")[key]
+
+
 def _settings(assignments: list[str] | None, numbers: dict[str, str | None], **texts: str | None) -> dict[str, Any]:
     from qflock.settings.reading import from_assignment, merge
     from qflock.settings.schema import refuse_unknown
 
-    flags = [f"{key}={value}" for key, value in numbers.items() if value is not None]
+    flags = {key: _number(key, text) for key, text in numbers.items() if text is not None}
     given = {key: value for key, value in texts.items() if value is not None}
-    settings = merge(*map(from_assignment, [*(assignments or []), *flags]), given)
+    settings = merge(*map(from_assignment, assignments or []), flags, given)
     refuse_unknown(settings)  # Such as `out`, which would be taken for the function's own argument.
     return settings
 

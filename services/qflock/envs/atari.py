@@ -30,12 +30,10 @@ def describe(spec: EnvSpec, settings: Settings) -> Task:
         observation=Space(kind="numbers", shape=(84, 84), dtype="uint8"),
         action=Space(kind="categories", starts=(0,), sizes=(simulator.action_count,)),
         atari=True,
-        time_limit=simulator.time_limit,
     )
 
 
 def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
-    assert not isinstance(settings.env_kwargs, str)
     # The id's own frame skip is replaced, so that a step means the same for every id.
     options = {key: value for key, value in spec.kwargs.items() if key != "frameskip"} | settings.env_kwargs
     refused = [f"env_kwargs.{key}" for key in options if key not in ("game", *_KWARGS)]
@@ -46,6 +44,8 @@ def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
             f"{refused[0]}: the batched Atari emulator takes no wrappers, and only the arguments "
             f"{', '.join(_KWARGS)}. Set atari.native=false to use the game as Gymnasium makes it"
         )
+    if not (isinstance(sticky := options.get("repeat_action_probability", 0), int | float) and 0 <= sticky <= 1):
+        raise BadInput(f"env_kwargs.repeat_action_probability: should be from 0 to 1 (got {sticky!r})")
     return options
 
 
@@ -69,7 +69,7 @@ class AtariSimulator:
                 **options,
             )
             self.time_limit = settings.max_episode_steps or spec.max_episode_steps or most_frames // ACTION_REPEAT
-        except TypeError as error:
+        except (TypeError, AssertionError) as error:
             raise BadInput(f"env_kwargs: the Atari emulator refuses {settings.env_kwargs}") from error
         self.action_count = len(self.emulator.ale.get_action_set())
         self._lives = np.zeros(count, np.int32)

@@ -24,14 +24,19 @@ def describe(spec: EnvSpec, settings: Settings) -> Task:
     if atari.is_native(spec, settings):
         return atari.describe(spec, settings)
     with make(spec, settings) as env:
+        if not isinstance(spec.entry_point, type):
+            with make(spec, settings) as other:
+                if other.unwrapped is env.unwrapped:
+                    raise BadInput("env: its maker must make a new environment each time, not return the same one")
+        if not (hasattr(env, "action_space") and hasattr(env, "observation_space")):
+            raise BadInput("env: it must set both observation_space and action_space")
         action = _convert(env.action_space, "action")
         observation = _convert(env.observation_space, "observation")
         bounds = tuple(_bounds(env.observation_space)) if Layout(observation).count <= _MOST_BOUNDS else ()
         solvable = isinstance(env.unwrapped, FiniteProblem) and not settings.wrappers
     if (count := Actions(action).count) > MAX_ACTIONS:
         raise BadInput(f"env: it has {count:,} actions, and the limit is {MAX_ACTIONS:,}")
-    time_limit = settings.max_episode_steps or spec.max_episode_steps
-    return Task(observation=observation, action=action, time_limit=time_limit, bounds=bounds, solvable=solvable)
+    return Task(observation=observation, action=action, bounds=bounds, solvable=solvable)
 
 
 def matching_spec(job: Job) -> EnvSpec:
@@ -75,13 +80,15 @@ def _bounds(space: spaces.Space[object]) -> Iterator[tuple[float | None, float |
         case spaces.Box():
             for pair in zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True):
                 yield (
-                    pair if max(map(abs, pair)) < (_UNBOUNDED if space.dtype.kind == "f" else 2**53) else (None, None)
+                    pair
+                    if max(map(abs, pair)) < (_UNBOUNDED if space.low.dtype.kind == "f" else 2**53)
+                    else (None, None)
                 )
         case spaces.Tuple() | spaces.Dict():
             for part in space.values() if isinstance(space, spaces.Dict) else space:
                 yield from _bounds(part)
         case _:
-            yield from [(0, 1)] * int(np.prod(space.shape))
+            yield from [(0, 1)] * int(np.prod(space.shape or 1))
 
 
 def _categories(space: spaces.Space[object], starts: Array, sizes: Array) -> Space:

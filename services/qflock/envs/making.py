@@ -1,10 +1,10 @@
 """From the settings `env`, `env_kwargs`, `wrappers` and `max_episode_steps` to a Gymnasium environment."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import ale_py
 import gymnasium as gym
@@ -37,37 +37,55 @@ def find_spec(settings: Settings) -> EnvSpec:
     require_objects(settings, "env", "env_kwargs", "wrappers")
     env = settings.env
     if callable(env):
-        return EnvSpec("LiveEnvironment", entry_point=partial(_call, env))
+        return EnvSpec("Unregistered", entry_point=_LiveMaker(env))
     if not isinstance(env, str):
         raise BadInput(
             f"env: expected an id, or a class or function that makes environments, not {env!r}; "
             "each actor needs several of its own"
         )
     module, _, name = env.rpartition(":")
-    if module:
-        import_for("env", module)
+    named: Any = getattr(import_for("env", module), name, None) if module else None
+    if isinstance(named, type) and issubclass(named, gym.Env):
+        return EnvSpec("Unregistered", entry_point=cast(Any, named))
     try:
         namespace, base, version = parse_env_id(name)
         if version is None and (version := find_highest_version(namespace, base)) is not None:
             name = f"{name}-v{version}"
-        spec = gym.spec(name)
-        maker: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    except (gym.error.Error, ImportError) as error:
+        return _loaded(gym.spec(name))
+    except (gym.error.Error, ImportError, AttributeError, ValueError) as error:
         raise BadInput(f"env: cannot make {env!r}: {error}") from error
+
+
+def _loaded(spec: EnvSpec) -> EnvSpec:
+    maker: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     return dataclasses.replace(spec, entry_point=maker)
 
 
-def _call(maker: Callable[..., Env], /, **kwargs: Any) -> Env:
-    return maker(**kwargs)
+class _LiveMaker:
+    """The user's maker. It may call `gym.make`, so the ids that their script registered go with it."""
+
+    def __init__(self, maker: Callable[..., Env]) -> None:
+        self.__wrapped__ = maker
+        self._registered = {}
+        for name, spec in gym.registry.items():
+            home = (
+                spec.entry_point if isinstance(spec.entry_point, str) else getattr(spec.entry_point, "__module__", "")
+            )
+            if home.startswith("__main__"):
+                self._registered[name] = _loaded(spec)
+            elif isinstance(spec.entry_point, str):
+                self._registered[name] = spec
+
+    def __call__(self, **kwargs: Any) -> Env:
+        gym.registry.update(self._registered | gym.registry)
+        return self.__wrapped__(**kwargs)
 
 
 def make(spec: EnvSpec, settings: Settings) -> Env:
-    assert not isinstance(settings.env_kwargs, str)
+    _check_arguments("env_kwargs", spec.entry_point, **spec.kwargs | settings.env_kwargs)
     with blaming_the_environment():
         try:
             env = gym.make(spec, settings.max_episode_steps, disable_env_checker=True, **settings.env_kwargs)
-        except TypeError as error:
-            raise BadInput(f"env_kwargs: {error}") from error
         except gym.error.DependencyNotInstalled as error:
             raise BadInput(f"env: {error}") from error
         for entry in settings.wrappers:
@@ -78,16 +96,23 @@ def make(spec: EnvSpec, settings: Settings) -> Env:
 
 def _wrap(env: Env, entry: Any) -> Env:
     name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
-    wrapper = (
-        find_class("wrappers", name, gym.Wrapper, "gymnasium.Wrapper", "gymnasium.wrappers")
-        if isinstance(name, str)
-        else name
-    )
-    try:
-        wrapped: Env = wrapper(env, **(arguments or {}))
-    except TypeError as error:
-        raise BadInput(f"wrappers: cannot apply {entry!r}: {error}") from error
+    if isinstance(name, str):
+        name = find_class("wrappers", name, gym.Wrapper, "gymnasium.Wrapper", "gymnasium.wrappers")
+    if not callable(name) or not isinstance(arguments := arguments or {}, dict):
+        raise BadInput(f"wrappers: expected a name, or {{name: {{arguments}}}} (got {entry!r})")
+    _check_arguments(f"wrappers: cannot apply {entry!r}", name, env, **arguments)
+    wrapped: Env = name(env, **arguments)
     return wrapped
+
+
+def _check_arguments(key: str, maker: Any, /, *arguments: Any, **keywords: Any) -> None:
+    """Tells wrong arguments, which are bad input, from a TypeError that the maker itself raises."""
+    if isinstance(maker, type):  # The class's own signature would be that of `Generic.__new__`.
+        maker, arguments = maker.__init__, (None, *arguments)  # type: ignore[misc]
+    try:
+        inspect.signature(maker).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise BadInput(f"{key}: {error}") from None
 
 
 def _refuse_running_statistics(env: Env) -> None:

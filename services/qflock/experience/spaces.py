@@ -178,8 +178,8 @@ class Actions:
         return self._space.assemble(iter(np.split(choices, ends[:-1])))
 
     def allowed(self, mask: Any) -> Array:
-        """One flag an action, from a mask over all actions or a tuple with a mask for each choice."""
-        if isinstance(mask, tuple) and [np.size(part) for part in mask] == self._sizes:
+        """One flag an action, from a mask over all actions or a tuple or list with a mask for each choice."""
+        if isinstance(mask, tuple | list) and [np.size(part) for part in mask] == self._sizes:
             mask = reduce(np.multiply.outer, mask)
         flags = np.asarray(mask, bool).ravel()
         if len(flags) != self.count:

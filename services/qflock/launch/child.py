@@ -10,6 +10,7 @@ import pickle
 import pkgutil
 import queue
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -83,6 +84,8 @@ class Child:
             _kill_descendants(self._process.pid)
             self._process.kill()
             self._process.wait()
+        with suppress(OSError):  # If the child was killed, it has left its descendants behind.
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._line.shutdown(cancel_futures=True)
         assert self._process.stdout
         self._process.stdout.close()
@@ -123,6 +126,9 @@ def _serve(parcels: queue.SimpleQueue[bytes | None], replies: IO[bytes]) -> None
                 name, arguments = pickle.loads(parcel)
                 if kept is None:
                     kept = pkgutil.resolve_name(name)(*arguments)
+                elif name == "close":
+                    closing, kept = kept, None
+                    closing.close()
                 else:
                     result = getattr(kept, name)(*arguments)
             except Exception as error:
@@ -145,7 +151,12 @@ def _leave(scratch: Path | None) -> NoReturn:
 
 
 def _kill_descendants(pid: int) -> None:
-    victims = psutil.Process(pid).children(recursive=True)
+    victims: set[psutil.Process] = set()
+    while newcomers := set(psutil.Process(pid).children(recursive=True)) - victims:
+        for newcomer in newcomers:  # Once all are frozen, none can start another.
+            with suppress(psutil.Error):
+                newcomer.suspend()
+        victims |= newcomers
     for victim in victims:
         with suppress(psutil.Error):
             victim.kill()

@@ -1,6 +1,6 @@
 """Ray actors, the replay service and the evaluator, each in processes of their own."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from qflock.learner.remote import RemoteFeed
 from qflock.settings.live import live_objects
 from qflock.store.checkpoint import Ledger
 
+_CLOSING_SECONDS = 60
 _ACTOR_BYTES = 200e6  # The least that an actor's process takes.
 
 
@@ -37,7 +38,7 @@ class Distributed:
                 f"env: it cannot be sent to actors ({error}). Define it in a module, or use actors=0"
             ) from error
 
-        self._stack = ExitStack()
+        self._stack, self._feed = ExitStack(), ExitStack()
         self._children: list[Child] = []
         scratch, port = make_scratch(), settings.metrics_port and settings.metrics_port + 1
         self._flock = self._start("Ray", "qflock.launch.flock:Flock", scratch, settings.actors, scratch=scratch)
@@ -57,16 +58,25 @@ class Distributed:
     def connect(self, run: str, ledger: Ledger) -> Feed:
         for child in self._children:
             self._stack.callback(child.dismiss)  # So that they end side by side, once the feed has closed.
-        feed = self._stack.enter_context(closing(RemoteFeed(self._job, run, ledger, self._replay_address)))
+        feed = self._feed.enter_context(closing(RemoteFeed(self._job, run, ledger, self._replay_address)))
+        self._stack.enter_context(self._feed)
+        self._actor_count = feed.actor_count
 
         def watch(future: Future[Any]) -> None:
             if not future.cancelled() and (error := future.exception()):
                 feed.fail(error)
 
-        self._flock.call("work", feed.address, self._replay_address, self._parcel).add_done_callback(watch)
+        self._work = self._flock.call("work", feed.address, self._replay_address, self._parcel)
+        self._work.add_done_callback(watch)
         for child in self._children:
             child.started.add_done_callback(watch)
         return feed
+
+    def finish(self) -> None:
+        joined = self._actor_count()
+        self._feed.close()
+        closings = [self._work] * bool(joined) + ([self._children[-1].call("close")] if self.play else [])
+        wait(closings, _CLOSING_SECONDS)
 
     def close(self) -> None:
         self._stack.close()

@@ -64,6 +64,9 @@ class LockStep:
     def connect(self, run: str, ledger: Ledger) -> Feed:
         return self._stack.enter_context(closing(LockStepFeed(self._spec, self._job, ledger)))
 
+    def finish(self) -> None:
+        """They close in this process, which waits for them anyway."""
+
     def _play(self, weights: Weights, rng: np.random.Generator, epsilon: float) -> Future[list[float]]:
         done: Future[list[float]] = Future()
         done.set_result(self._evaluator.returns(weights, rng, epsilon))

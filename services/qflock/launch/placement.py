@@ -18,4 +18,7 @@ class Placement(Protocol):
     def connect(self, run: str, ledger: Ledger) -> Feed:
         """Set the actors to work in a new epoch."""
 
+    def finish(self) -> None:
+        """After a run that ended well, give the environments time to close."""
+
     def close(self) -> None: ...

@@ -1,5 +1,6 @@
 """`train` and `resume`: from a request to a running learner."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -17,7 +18,7 @@ from qflock.errors import BadInput
 from qflock.interrupts import Interrupts
 from qflock.job import Job
 from qflock.launch.placement import Placement
-from qflock.learner.judge import Judge
+from qflock.learner.judge import Judge, Snapshot
 from qflock.learner.learner import Learner
 from qflock.learner.meter import Meter
 from qflock.learner.progress import Progress
@@ -33,6 +34,7 @@ from qflock.store.directory import RunDirectory
 from qflock.telemetry import exported
 
 Callback: TypeAlias = Callable[[Progress], object]
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -54,7 +56,10 @@ def train(
         settings: As in docs/settings.md. A group is a dict, as in `replay={"capacity": 50_000}`.
     """
     started = time.monotonic()
-    given = merge({} if target is None else from_target(target), plainest(settings))
+    written = {} if target is None else plainest(from_target(target))
+    given = merge(written, plainest(settings))
+    if given.get("preset") != written.get("preset") and written.keys() >= {"preset", "optimizer", "hidden_sizes"}:
+        raise BadInput(f"preset: {target} sets every value itself, so a preset would change nothing")
     asked = validate(given)
     methods.find(asked.algo)
     if out is not None:
@@ -65,7 +70,7 @@ def train(
     def create(stack: ExitStack) -> RunDirectory:
         directory = RunDirectory(recorder.new_folder(job) if out is None else out)
         stack.enter_context(recorder.locked(directory))
-        recorder.initialise(directory, job)
+        stack.enter_context(recorder.initialised(directory, job))
         return directory
 
     return _run(spec, job, create, None, callback, quiet, started)
@@ -85,22 +90,25 @@ def resume(
     _, task = stored.identity()
     with recorder.locked(stored):
         checkpoint, status = stored.latest_checkpoint(), (stored.summary() or {}).get("status")
-        job = Job(restore(stored.config(), _continuation(stored, status, settings)), task)
+        ledger, further_asked = checkpoint.ledger, bool({"steps", "episodes", "until_return"} & set(settings))
+        reached = ledger.winner_steps is not None
+        job = Job(restore(stored.config(), _continuation(stored, reached and further_asked, settings)), task)
         refuse_changes(checkpoint.settings, job.settings, RESUME_KEYS)
         defaults.check(job)
-        total, done = job.settings.steps, checkpoint.ledger.steps
+        total, done = job.settings.steps, ledger.steps
         if total < done and "steps" in settings:
             raise BadInput(f"steps: it is the new total, and the run already has {done:,} (got {total:,})")
-        asked_for_more = bool({"steps", "episodes", "until_return"} & set(settings))
-        further = not checkpoint.ledger.has_spent(job.settings) and (status != "reached" or asked_for_more)
-        if status in ("finished", "reached") and not further:
+        if further_asked and not ledger.has_spent(job.settings):
+            ledger.winner_steps = None
+        if status in ("finished", "reached") and (ledger.has_spent(job.settings) or ledger.winner_steps is not None):
+            logger.warning("%s is complete, so nothing was done. Give a larger total of steps to go on.", stored.path)
             return Run(stored.path, job)
         return _run(matching_spec(job), job, lambda _: stored, checkpoint, callback, quiet, started)
 
 
-def _continuation(stored: RunDirectory, status: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def _continuation(stored: RunDirectory, past_target: bool, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, and those that follow from them."""
-    implied: dict[str, Any] = {"until_return": None} if status == "reached" else {}
+    implied: dict[str, Any] = {"until_return": None} if past_target else {}
     if {"actors", "envs_per_actor", "chunk_length"} & set(given):
         implied["window_steps"] = defaults.usual_window(restore(stored.config(), given))
     return merge(implied, given)
@@ -125,6 +133,8 @@ def _run(
     quiet: bool,
     started: float,
 ) -> Run:
+    if callback is not None and not callable(callback):
+        raise BadInput(f"callback: expected one function (got {callback!r})")
     settings, interrupts, registry = job.settings, Interrupts(), CollectorRegistry()
     ledger = start.ledger if start else Ledger()
     with interrupts.caught(), ExitStack() as stack:
@@ -136,20 +146,23 @@ def _run(
         directory = open_directory(stack)
         if start:
             method.restore(start.method, directory.chunks(segments.newest(start.segments, 0, method.memory_rows)))
+        winner = None if ledger.winner_steps is None else Snapshot(ledger.winner_steps, directory.policy()[1])
         feed = placement.connect(directory.identity()[0], ledger)
         ledger.epoch = feed.epoch
         meter = Meter(job, ledger, method, feed, started)
         registry.register(meter)
+        title = "Training {} on {device} ({precision}) in {}".format(settings.algo, directory.path, **method.hardware)
         Learner(
             job,
             method,
             ledger,
             feed,
             recorder.Recorder(directory, job, start),
-            Judge(settings, ledger, placement.play),
+            Judge(settings, ledger, placement.play, winner),
             meter,
             interrupts,
             callback,
-            stack.enter_context(showing(settings, directory.path, ledger.steps, quiet)),
+            stack.enter_context(showing(title, settings.steps, ledger.steps, quiet)),
         ).run()
+        placement.finish()
         return Run(directory.path, job)

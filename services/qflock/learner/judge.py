@@ -27,10 +27,10 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    def __init__(self, settings: Settings, ledger: Ledger, play: Play | None) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, play: Play | None, winner: Snapshot | None) -> None:
         self._settings, self._ledger, self._play = settings, ledger, play
         self._pending: tuple[Snapshot, Future[list[float]]] | None = None
-        self.winner: Snapshot | None = None
+        self.winner = winner
 
     def wants_snapshot(self) -> bool:
         """One evaluation runs at a time, so a slow one delays the next and never the training."""
@@ -54,7 +54,7 @@ class Judge:
         (snapshot, returns), self._pending = self._pending, None
         mean, target = fmean(returns.result()), self._settings.until_return
         if target is not None and mean >= target:
-            self.winner = snapshot
+            self.winner, self._ledger.winner_steps = snapshot, snapshot.steps
         return Verdict(snapshot, mean)
 
     def final_score(self, snapshot: Snapshot) -> float | None:

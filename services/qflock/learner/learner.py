@@ -1,5 +1,6 @@
 """The one training loop, for every method and every placement."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ from qflock.store.recorder import Recorder
 
 _CHECKPOINT_BYTES = 64 << 20  # of new experience. With the steps and seconds, this bounds the replay log.
 _SHOW_SECONDS = 0.2
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Learner:
         self._settings = self.job.settings
         self._whole = True  # False while the method is in mid-change, when nothing may be saved.
         self._stopping = False
+        self._policy_steps: int | None = None
         self._published_at = self.method.updates
         self._saved_at = self._shown_at = time.monotonic()
 
@@ -151,13 +154,18 @@ class Learner:
         with self.interrupts.held(), self.meter.timing("storing"):
             last = self._snapshot()
             self.ledger.wall_seconds = self.meter.wall_seconds()
-            self.recorder.save_policy(*(self.judge.winner or last))
+            self.recorder.save_policy(*(saved := self.judge.winner or last))
+            self._policy_steps = saved.steps
             self.feed.trim(self.recorder.save_checkpoint(self.ledger, self.method))
             self._saved_at = time.monotonic()
 
     def _finish(self) -> None:
         self._checkpoint()  # Evaluation may take long, and the training must not depend on it.
-        self._show()
+        self.show(self.meter.status() | {"scoring": bool(self._settings.eval.episodes)})
+        if not self.method.updates:
+            logger.warning(
+                "%s made no update: the run ended before its warm-up, or any episode, did.", self._settings.algo
+            )
         self._evaluate(wait=True)  # The snapshot that is under way,
         if not self._stopping:
             self._evaluate(wait=True)  # and the last one, if there is a target still to meet.
@@ -165,8 +173,13 @@ class Learner:
         score = self.judge.final_score(saved)
         self._checkpoint()
         status = "reached" if self.judge.winner else "stopped" if self._stopping else "finished"
-        self._summarise(status, eval_return=score, policy_steps=saved.steps)
+        self._summarise(status, eval_return=score)
 
     def _summarise(self, status: str, **outcome: Any) -> None:
-        head = {"status": status, "until_return": self._settings.until_return, "eval_return": None}
+        head = {
+            "status": status,
+            "until_return": self._settings.until_return,
+            "eval_return": None,
+            "policy_steps": self._policy_steps,
+        }
         self.recorder.save_summary(head | outcome | self.meter.summary())

@@ -119,7 +119,7 @@ class Meter(Collector):
         versions = {"qflock": __version__, "python": python_version()}
         versions |= {name: version(name) for name in (*_LIBRARIES, *["ray"] * bool(self._settings.actors))}
         seconds = {role: {key: round(s, 3) for key, s in stages.items()} for role, stages in self.seconds.items()}
-        return {**self.totals(), "seconds": seconds, "versions": versions}
+        return {**self.totals(), "seconds": seconds, "hardware": self._method.hardware, "versions": versions}
 
     def collect(self) -> Iterator[Metric]:
         status = self.status()

@@ -34,7 +34,9 @@ class RemoteFeed:
         with rpc.calling(_REPLAY):
             opened = self._replay.Open(pb.OpenRequest(run=run, after_epoch=ledger.epoch), _CALL_SECONDS)
         self.epoch: int = opened.epoch
-        self._cursor = ledger.cursor
+        self._cursor = self._accepted = ledger.cursor
+        self._own_epochs = [epoch for epoch in ledger.logged_epochs if epoch >= ledger.cursor.epoch]
+        ledger.logged_epochs = self._own_epochs + [self.epoch] * bool(job.settings.redis)
         self._backlog_end = Position(opened.last.epoch, opened.last.number)
         self._taken: tuple[int, int] | None = None  # subscription and steps
         self._limit = 0
@@ -78,13 +80,15 @@ class RemoteFeed:
             return None
         if isinstance(entry, BaseException):
             raise entry
-        position = Position(entry.position.epoch, entry.position.number)
-        expected = self._cursor.number + 1 if self._cursor.epoch == self.epoch else 1
-        if position.epoch == self.epoch and position.number != expected:
-            raise RunFailed(f"the replay log has lost {position.number - expected} chunks; resume the run")
+        position = self._cursor = Position(entry.position.epoch, entry.position.number)
+        missing = position.number - 1 - (self._accepted.number if self._accepted.epoch == position.epoch else 0)
+        if position.epoch == self.epoch and missing:
+            raise RunFailed(f"the replay log has lost {missing} chunk(s); resume the run")
+        if position.epoch != self.epoch and (missing or position.epoch not in self._own_epochs):
+            return None  # A copy of this run directory has written here, or trimmed.
         data = entry.chunk
         chunk = codec.decode(data)
-        self._cursor, self._taken = position, (chunk.subscription, chunk.steps)
+        self._accepted, self._taken = position, (chunk.subscription, chunk.steps)
         return Delivery(position, data, chunk)
 
     def trim(self, through: Position) -> None:

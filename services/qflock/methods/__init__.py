@@ -28,6 +28,7 @@ class Method(Protocol):
 
     updates: int
     samples: int
+    hardware: dict[str, Any]  # What it computes on, for the summary.
     memory_rows: int  # How many of the newest rows `restore` wants to see again.
 
     def learn(self, chunk: Chunk, steps: int) -> None:

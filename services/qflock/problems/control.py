@@ -17,7 +17,7 @@ class PuddleWorld(gym.Env[Array, int]):
     """Reach the corner x + y > 1.9 of the unit square, past two puddles (Sutton 1996)."""
 
     observation_space = Box(0, 1, (2,), np.float64)
-    action_space = Discrete(4)  # type: ignore[assignment]
+    action_space: gym.Space[Any] = Discrete(4)
     _MOVES = ((-0.05, 0), (0.05, 0), (0, -0.05), (0, 0.05))
     _PUDDLES = ((0.1, 0.45, 0.75, 0.75), (0.45, 0.45, 0.4, 0.8))  # The ranges of x and y of each centre line.
 
@@ -42,8 +42,8 @@ class PuddleWorld(gym.Env[Array, int]):
 class CartPoleBoxes(gym.Env[int, int]):
     """Gymnasium's cart-pole, seen through the 162 boxes of Barto et al. (1983). A fall pays −1."""
 
-    observation_space = Discrete(162)  # type: ignore[assignment]
-    action_space = Discrete(2)  # type: ignore[assignment]
+    observation_space: gym.Space[Any] = Discrete(162)
+    action_space: gym.Space[Any] = Discrete(2)
     _EDGES = (
         (-0.8, 0.8),
         (-0.5, 0.5),
@@ -52,7 +52,7 @@ class CartPoleBoxes(gym.Env[int, int]):
     )
 
     def __init__(self) -> None:
-        from gymnasium.envs.classic_control import CartPoleEnv
+        from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 
         self._cart = CartPoleEnv(sutton_barto_reward=True)
 

@@ -80,7 +80,7 @@ class FiniteProblem(gym.Env[Any, int]):
         self.start = np.full(len(model.states), 1 / len(model.states)) if random_start else model.start
         self._start_edges = self.start.cumsum()[:-1].tolist()
         self.observation_space = model.space
-        self.action_space = gym.spaces.Discrete(model.chances.shape[1])  # type: ignore[assignment]
+        self.action_space = gym.spaces.Discrete(model.chances.shape[1])
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

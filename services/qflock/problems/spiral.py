@@ -18,4 +18,5 @@ class Spiral(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         a, b = states.new_tensor((_A, _B))
         angle = math.sqrt(3) / 2 * self.theta
-        return states @ (torch.exp(0.05 * self.theta) * (a * torch.cos(angle) + b * torch.sin(angle)))[:, None]
+        values = torch.exp(0.05 * self.theta) * (a * torch.cos(angle) + b * torch.sin(angle))
+        return torch.matmul(states, values[:, None])

@@ -56,7 +56,8 @@ class RedisLog:
             self._redis = redis.asyncio.from_url(
                 url, protocol=2, socket_connect_timeout=3, socket_timeout=5, retry=Retry(NoBackoff(), 0)
             )
-        except ValueError:  # Its message may quote the password.
+            self._redis.connection_pool.make_connection()  # It connects to nothing, but checks the URL's options.
+        except (ValueError, TypeError):  # Its message may quote the password.
             raise BadInput("redis: expected a URL such as redis://localhost:6379") from None
         where = self._redis.connection_pool.connection_kwargs
         self._place = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"

@@ -22,6 +22,7 @@ RESUME_KEYS = (
         "checkpoint",
         "log_every_steps",
     ),
+    *("optimizer.schedule", "optimizer.decay_steps", "optimizer.final_rate_share"),
     *("actors", "chunk_length", "window_steps", "broadcast_period_updates"),
     *("device", "precision", "learner_threads"),
 )
@@ -31,7 +32,7 @@ def refuse_changes(stored: Mapping[str, Any], settings: Settings, free: Collecti
     before, after = validate(stored), validate(storable(settings))
     for key in FIELDS:
         old, new = before[key], after[key]
-        if old != new and key.partition(".")[0] not in free:
+        if old != new and not {key, key.partition(".")[0]} & set(free):
             raise BadInput(
                 f"{key}: this run was trained with {old!r}, and cannot change to {new!r}"
                 + f". These can change: {', '.join(free)}" * bool(free)

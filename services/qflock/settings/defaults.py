@@ -49,7 +49,6 @@ def _budget(job: Job) -> dict[str, Any]:
         "window_steps": usual_window(settings),
         "log_every_steps": min(10_000, math.ceil(settings.steps / 100)),
         "eval.every_steps": None if job.predicts else min(max(checks, 10_000 if job.task.atari else 1000), 250_000),
-        "eval.max_episode_steps": job.task.time_limit or settings.eval.max_episode_steps,
     }
 
 
@@ -69,6 +68,7 @@ def check(job: Job) -> None:
             raise BadInput(f"{key}: {settings.algo} does not use this setting")
     if settings.preset and settings.algo != "dqn":
         raise BadInput(f"preset: {settings.preset} is an agent of dqn, not of {settings.algo}")
+    methods.find(settings.algo).check(job)
     lanes = settings.envs_per_actor
     if settings.window_steps < lanes:
         raise BadInput(
@@ -85,4 +85,3 @@ def check(job: Job) -> None:
         raise BadInput("eval.episodes: until_return needs at least one episode")
     if settings.redis and not settings.actors:
         raise BadInput("redis: a lock-step run (actors=0) has no replay service; use one or more actors")
-    methods.find(settings.algo).check(job)

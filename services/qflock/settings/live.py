@@ -12,12 +12,15 @@ from qflock.settings.reading import merge
 from qflock.settings.schema import FIELDS, Settings, validate
 
 PLACEHOLDER = "<live object>"
+_TUPLE = "<tuple>"
 
 
 def storable(settings: Settings) -> dict[str, Any]:
     """The settings as plain data, with a placeholder for each one that holds a live object."""
     values = {key: settings[key] for key, field in FIELDS.items() if not field.exclude}
-    return merge(values | dict.fromkeys(live_objects(settings), PLACEHOLDER))
+    arguments = {name: _packed(value) for name, value in settings.env_kwargs.items()}
+    values |= dict.fromkeys(live_objects(settings), PLACEHOLDER)
+    return merge(values | {"env_kwargs": {name: v if _is_plain(v) else PLACEHOLDER for name, v in arguments.items()}})
 
 
 def live_objects(settings: Settings) -> dict[str, Any]:
@@ -25,15 +28,19 @@ def live_objects(settings: Settings) -> dict[str, Any]:
 
 
 def restore(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
-    return validate(merge(stored, plainest(given)))
+    return validate(merge(plainest(stored), plainest(given)))
 
 
 def require_objects(settings: Settings, *keys: str) -> None:
     """Ask, by name, for those of these live objects that stored settings lack."""
     missing = [key for key in keys if isinstance(settings[key], str) and settings[key] == PLACEHOLDER]
-    if names := [key.partition(".")[0] for key in missing]:
+    if "env_kwargs" in keys:
+        missing += [
+            f"env_kwargs.{name}" for name, v in settings.env_kwargs.items() if isinstance(v, str) and v == PLACEHOLDER
+        ]
+    if names := sorted({key.partition(".")[0] for key in missing}):
         raise BadInput(
-            f"{', '.join(names)}: this run was given a live Python object, which is not stored; "
+            f"{', '.join(missing)}: this run was given a live Python object, which is not stored; "
             f"pass it again from Python, as {', '.join(f'{name}=...' for name in names)}"
         )
 
@@ -46,11 +53,32 @@ def plainest(given: Mapping[str, Any]) -> dict[str, Any]:
             {_named(name): arguments for name, arguments in entry.items()} if isinstance(entry, dict) else _named(entry)
             for entry in values["wrappers"]
         ]
+    if isinstance(values.get("env_kwargs"), dict):
+        values["env_kwargs"] = _unpacked(values["env_kwargs"])
+    if isinstance(values.get("env"), type) and hasattr(values["env"], "unwrapped"):  # a Gymnasium class
+        values["env"] = _named(values["env"])
     if isinstance(values.get("features"), dict):
         values["features"] = {key: _plain(value) for key, value in values["features"].items()}
     return values | {
         key: _plain(values[key]) for key in ("network", "policy", "behaviour", "initial_weights") if key in values
     }
+
+
+def _packed(value: Any) -> Any:
+    """JSON and YAML have no tuples, and an environment may mind."""
+    if type(value) is dict:
+        return {key: _packed(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        items = [_packed(item) for item in value]
+        return items if type(value) is list else {_TUPLE: items}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpacked(value: Any) -> Any:
+    if type(value) is dict:
+        items = {key: _unpacked(item) for key, item in value.items()}
+        return tuple(items[_TUPLE]) if list(items) == [_TUPLE] else items
+    return [_unpacked(item) for item in value] if type(value) is list else value
 
 
 def _plain(value: Any) -> Any:

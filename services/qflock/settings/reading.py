@@ -5,11 +5,26 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from qflock.errors import BadInput
 
 MAX_FILE_BYTES = 1 << 20
+
+
+class _Constructor(SafeConstructor):
+    """Leaves a date as text, as YAML 1.2 does."""
+
+    yaml_constructors = SafeConstructor.yaml_constructors | {
+        "tag:yaml.org,2002:timestamp": SafeConstructor.construct_yaml_str
+    }
+
+
+def _load(source: Path | str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    return yaml.load(source)
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +60,7 @@ def from_file(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"{path}: a settings file may have at most {MAX_FILE_BYTES:,} bytes")
-        values = YAML(typ="safe", pure=True).load(path)
+        values = _load(path)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
     except (YAMLError, ValueError) as error:
@@ -57,10 +72,10 @@ def from_file(path: Path) -> dict[str, Any]:
 
 def from_assignment(text: str) -> dict[str, Any]:
     key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise BadInput(f"--set takes KEY=VALUE, not {text!r}")
+    if not (equals and key.strip() and value.strip()):
+        raise BadInput(f"expected KEY=VALUE, not {text!r}; for no value, write null")
     try:
-        return {key.strip(): YAML(typ="safe", pure=True).load(value)}
+        return {key.strip(): _load(value)}
     except (YAMLError, ValueError) as error:
         raise BadInput(f"{key}: the value is not valid YAML: {_without_advice(error)}") from error
 

@@ -122,8 +122,8 @@ class Evaluation(Group):
     """Least number of steps between greedy evaluations during training; null for none."""
     epsilon: Share = 0.0
     """ε for the final score and `qflock eval`."""
-    max_episode_steps: Positive = 10_000
-    """An evaluation episode is cut here, and scores what it has."""
+    max_episode_steps: Positive | None = None
+    """An evaluation episode is cut here. By default at 10,000 steps, if the environment has no time limit."""
 
 
 class Checkpoint(Group):
@@ -146,13 +146,13 @@ class Atari(Group):
 
 class Settings(Group):
     env: Any
-    """A Gymnasium id or `module:Id`. In Python, also a class or function that makes an environment."""
-    env_kwargs: dict[str, Any] | Literal["<live object>"] = {}
+    """A Gymnasium id, `module:Id` or `module:Class`. In Python, also a class or function that makes an environment."""
+    env_kwargs: dict[str, Any] = {}
     """Arguments for the environment."""
     wrappers: list[Any] | Literal["<live object>"] = []
     """Wrappers, innermost first: `Name`, `module:Class`, or `{name: {arguments}}`."""
     max_episode_steps: Positive | None = None
-    """A time limit that replaces the environment's own."""
+    """A time limit in place of the one that the id is registered with."""
     frame_stack: Annotated[Positive, Field(le=64)] = 1
     """Newest observations that the policy sees together."""
     atari: Atari = Atari()
@@ -258,7 +258,7 @@ class Settings(Group):
     log_every_episodes: Positive | None = None
     """Also write a row, and call the callback, after so many episodes."""
 
-    redis: str | None = Field(None, exclude=True, repr=False)
+    redis: str | None = Field(None, min_length=1, exclude=True, repr=False)
     """URL of the Redis that holds the replay log. Never stored."""
     metrics_port: Port | None = Field(None, exclude=True)
     """Loopback port of the learner's Prometheus metrics; the replay service takes the next. Never stored."""

@@ -22,7 +22,9 @@ class Ledger:
     weights_version: int = 0
     checked_at: int = 0  # the steps of the last snapshot sent for evaluation
     wall_seconds: float = 0.0
+    winner_steps: int | None = None  # the steps of the snapshot that met the target; it is the saved policy
     epoch: int = 0
+    logged_epochs: list[int] = field(default_factory=list)  # those of its own that Redis may still hold
     cursor: Position = field(default_factory=Position)  # the last entry consumed
 
     def has_spent(self, settings: Settings) -> bool:

@@ -29,6 +29,9 @@ class RunDirectory:
         self.checkpoint_folder = self.path / "checkpoints"
         self.experience_folder = self.path / "experience"
 
+    def parts(self) -> list[Path]:
+        return [path for path in vars(self).values() if path != self.path]
+
     def identity(self) -> tuple[str, Task]:
         """The run's name in the replay log, and its environment's spaces."""
         if not self.identity_file.is_file():

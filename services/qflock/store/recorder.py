@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -62,12 +63,20 @@ def locked(directory: RunDirectory) -> Iterator[None]:
         lock.release()
 
 
-def initialise(directory: RunDirectory, job: Job) -> None:
+@contextmanager
+def initialised(directory: RunDirectory, job: Job) -> Iterator[None]:
+    """Lay out an empty folder as a run. If it never gets a checkpoint, empty it again for the next try."""
     refuse_if_used(directory.path)
-    directory.checkpoint_folder.mkdir()
-    directory.experience_folder.mkdir()
-    identity = {"format_version": files.FORMAT_VERSION, "id": uuid.uuid4().hex, "task": job.to_dict()["task"]}
-    files.write_json(directory.identity_file, identity)
+    try:
+        directory.checkpoint_folder.mkdir()
+        directory.experience_folder.mkdir()
+        identity = {"format_version": files.FORMAT_VERSION, "id": uuid.uuid4().hex, "task": job.to_dict()["task"]}
+        files.write_json(directory.identity_file, identity)
+        yield
+    finally:
+        if not any(directory.checkpoint_folder.glob("*.safetensors")):
+            for path in directory.parts():
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 class Recorder:

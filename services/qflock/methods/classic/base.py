@@ -23,6 +23,7 @@ class Classic:
 
     def __init__(self, job: Job, aim: Aim, wait: Wait, remembers: bool = False) -> None:
         self.job, self.settings = job, job.settings
+        self.hardware = {"device": "cpu", "precision": "float64", "threads": job.settings.learner_threads or 1}
         self._truth = find_truth(job)
         self._framer = Framer(job, aim, wait, self._truth if job.settings.targets == "oracle" else None)
         self._measured = job.q_function() if self._truth else None

@@ -40,7 +40,12 @@ class Solved(Classic):
 
     def report(self) -> dict[str, float]:
         figures = super().report()
-        return figures | {"singular": self.solver.singular}
+        return figures if self.unsolved else figures | {"singular": self.solver.singular}
+
+    def iterations(self, last: bool) -> Iterator[None]:
+        if last:
+            self.weights()
+        yield from ()
 
     def state(self) -> State:
         self.weights()
@@ -89,4 +94,4 @@ class BatchLeastSquares(Solved):
             for minibatch in np.arange(len(steps.now)).reshape(-1, settings.batch_size):
                 solution = self.solver(*system(self.q, model, steps.select(minibatch)))
                 weights += rate * (solution - weights * (settings.solver.rule == "blend"))
-        yield from ()
+        yield from super().iterations(last)

@@ -45,7 +45,8 @@ class LinearQ:
 
     def bind(self, observations: Array) -> Linear:
         """The model at these observations, for an update rule."""
-        return Linear(self.weights, *map(np.ascontiguousarray, self.basis.points(observations)), self.stride)
+        indices, values = map(np.ascontiguousarray, self.basis.points(observations))
+        return Linear(self.weights, indices, values, self.stride)
 
     def export(self) -> Weights:
         return {"w": self.weights.reshape(self.shape).copy()}

@@ -1,7 +1,6 @@
 """Least-squares policy iteration (Lagoudakis and Parr 2003)."""
 
 import logging
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,13 +34,13 @@ class LSPI(InRounds):
         onward = steps.onward
         if self.updates or self.settings.initial_weights is not None:
             onward = self._improve(model, steps, onward)
-        seen = {zlib.crc32(onward)}
+        seen = {hash(onward.tobytes())}
         for _ in range(self.settings.max_iterations):
             self.q.weights[:] = self._solver(*system(self.q, model, steps._replace(onward=onward)))
             before, onward = onward, self._improve(model, steps, onward)
             changed = int(((before != onward).any(1) & (steps.discount > 0)).sum())
-            cycling = changed > 0 and zlib.crc32(onward) in seen
-            seen.add(zlib.crc32(onward))
+            cycling = changed > 0 and hash(onward.tobytes()) in seen
+            seen.add(hash(onward.tobytes()))
             yield {"policy_changes": changed, "cycling": cycling, "singular": self._solver.singular}
             if cycling or not changed:
                 break

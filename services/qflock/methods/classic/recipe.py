@@ -40,7 +40,7 @@ def _features(entry: Entry, job: Job) -> dict[str, Any]:
     if entry.rule is None and settings.features.kind in (None, "tiles"):  # Each weight is a row of a matrix.
         values: dict[str, Any] = {"bins": max(2, bins * 3 // 4), "tilings": 4}
     else:
-        values = {"bins": max(2, bins)}
+        values = {"bins": max(2, bins), "tilings": 16 if space.count <= 3 else 8}
     if settings.features.kind is not None:
         return {"features": values}
     if settings.model != "linear":
@@ -80,7 +80,7 @@ def _step_size(entry: Entry, job: Job) -> dict[str, Any]:
     if neural:
         return values | {"learning_rate": 0.003, "correction_rate": 0.003}
 
-    rate = 0.2 if job.predicts else 0.5 if settings.features.kind != "table" else 0.3
+    rate = 0.2 if job.predicts else 0.3
     if settings.algo == "replay-td":  # It follows the mean of a minibatch, which is far steadier.
         rate = 1.0
     elif settings.algo in ("td", "etd", "mc") and settings.features.kind in _INDICATORS:
@@ -156,6 +156,8 @@ def _check(entry: Entry, job: Job) -> None:
         and (not linear or settings.offline),
         "trace: replacing traces are for linear models, in the backward view": settings.trace == "replacing"
         and not (linear and settings.view == "backward"),
+        f"device: {algo} runs on the CPU, in float64": settings.device.startswith("cuda")
+        or settings.precision != "auto",
         "optimizer.kind: a linear model takes sgd": stepped and optimizer.kind != "sgd",
         "optimizer.max_gradient_norm: it is for networks": stepped and optimizer.max_gradient_norm is not None,
         "optimizer.normalize: it is for linear models": optimizer.normalize and not linear,
@@ -179,8 +181,12 @@ def _check(entry: Entry, job: Job) -> None:
 
 def _check_memory(entry: Entry, job: Job, weights: int, dense: bool) -> None:
     settings, memory = job.settings, psutil.virtual_memory().total
-    kept = min(settings.steps, settings.replay.capacity) if "replay.capacity" in entry.keys else 0
-    at_once = kept if "round_steps" in entry.keys else 2 * settings.envs_per_actor * settings.chunk_length
+    kept = settings.replay.capacity if "replay.capacity" in entry.keys else 0
+    at_once = (
+        min(kept, settings.steps)
+        if "round_steps" in entry.keys
+        else 2 * settings.envs_per_actor * settings.chunk_length
+    )
     spread = dense or settings.model != "linear"
     square = settings.solver.kind == "incremental" or (dense and settings.model == "linear" and not entry.rule)
     needs = {

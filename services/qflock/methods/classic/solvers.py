@@ -81,6 +81,9 @@ def _sparse(a: Matrix, b: Array, ridge: float) -> tuple[Array, bool]:
             if pivots.min() > _RANK_TOLERANCE * pivots.max():
                 return factors.solve(b), False
     # [[δI, A], [Aᵀ, −δI]] [r, w] = [b, 0] is the ridge problem for δ², and as δ → 0 the least-norm one.
-    delta = (np.sqrt(ridge) or 1e-9 * abs(a).max()) * scipy.sparse.eye_array(len(b))
-    whole = scipy.sparse.block_array([[delta, a], [a.T, -delta]], format="csc")
-    return scipy.sparse.linalg.splu(whole).solve(np.append(b, np.zeros(len(b))))[len(b) :], True
+    delta = (np.sqrt(ridge) or 1e-7 * abs(a).max()) * scipy.sparse.eye_array(len(b))
+    factors = scipy.sparse.linalg.splu(scipy.sparse.block_array([[delta, a], [a.T, -delta]], format="csc"))
+    weights = np.zeros(len(b))
+    for _ in range(1 if ridge else 3):  # Solving again for what is left takes δ's bias away.
+        weights += factors.solve(np.append(b - a @ weights, np.zeros(len(b))))[len(b) :]
+    return weights, True

@@ -152,7 +152,7 @@ def trace_recorder() -> Callable[[Linear, Work, Steps, Traces], tuple[Array, Arr
                 values[ends[t] + k], indices[ends[t] + k] = trace.values[k], trace.indices[k]
         return values[: ends[-1]], indices[: ends[-1]], ends
 
-    return numba.njit(cache=True, nogil=True)(record)  # type: ignore[no-any-return]
+    return numba.njit(cache=True, nogil=True)(record)
 
 
 @register_jitable

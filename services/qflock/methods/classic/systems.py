@@ -72,7 +72,7 @@ class Totals:
     """A running A and b. Sparse terms wait until they are as large as A, so adding costs only their size."""
 
     def __init__(self, q: LinearQ) -> None:
-        self._a = np.zeros((q.size, q.size)) if q.basis.dense else scipy.sparse.csr_array((q.size, q.size))
+        self._a: Matrix = np.zeros((q.size, q.size)) if q.basis.dense else scipy.sparse.csr_array((q.size, q.size))
         self._waiting: list[Matrix] = []
         self._waiting_entries = 0
         self.b = np.zeros(q.size)

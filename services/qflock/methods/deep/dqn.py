@@ -30,6 +30,8 @@ class DQN:
         self._settings = settings = job.settings
         self._device = device
         self._dtype = hardware.choose_dtype(job, self._device)
+        precision, threads = str(self._dtype).removeprefix("torch."), torch.get_num_threads()
+        self.hardware = {"device": str(device), "precision": precision, "threads": threads}
         self._rng = stream(settings.seed, Use.LEARNER)
         self.online = QNetwork(job, *draw_seeds(self._rng, 1)).to(self._device)
         self.target = copy.deepcopy(self.online) if settings.target_network.enabled else self.online

@@ -56,18 +56,22 @@ class Numbers(Input):
 
     def __init__(self, leaf: Leaf, stack: int) -> None:
         super().__init__(leaf, stack)
-        self.register_buffer("centre", torch.zeros(leaf.size))
+        # Wide numbers are centred before they are rounded to float32.
+        wide = leaf.dtype.itemsize == 8 and not leaf.axes
+        self.register_buffer("centre", torch.zeros(leaf.size, dtype=torch.float64 if wide else torch.float32))
         self.register_buffer("scale", torch.full((leaf.size,), 1 / 255 if leaf.dtype == np.uint8 else 1.0))
 
     def calibrate(self, frames: Tensor, slots: Array) -> None:
         values = self.values(frames, slots, self.centre.device).flatten(0, 1).double()
         self.centre.copy_(values.mean(0))
-        spread = values.std(0, correction=0)
-        varies = spread > 1e-6 * values.abs().amax(0).clamp(min=1)  # Otherwise it is a constant, or rounding.
+        spread = (values - values[0]).std(0, correction=0)
+        varies = (
+            spread > 4 * torch.finfo(self.centre.dtype).eps * values.abs().amax(0) + 1e-30
+        )  # Otherwise it is a constant, or rounding.
         self.scale.copy_(torch.where(varies, 1 / spread, 1))
 
     def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        values = self.values(frames, slots, self.centre.device).float()
+        values = self.values(frames, slots, self.centre.device).to(self.centre.dtype)
         return ((values - self.centre) * self.scale).flatten(1).to(dtype)
 
 

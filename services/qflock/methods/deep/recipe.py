@@ -1,7 +1,8 @@
-"""DQN's defaults, presets and limits. It imports no torch, so bad settings are refused at once."""
+"""DQN's defaults, presets and limits. Torch is imported late, so that Ray can start meanwhile."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import psutil
@@ -37,6 +38,14 @@ _IMAGES = {
     "broadcast_period_updates": 16,
 }
 
+_AMPLE = {
+    "network": "nature",
+    "hidden_sizes": [512],
+    "learning_rate": 5e-4,
+    "replay.capacity": 300_000,
+    "broadcast_period_updates": 32,
+}
+
 # Mnih et al. 2015, with the target period of the authors' code: 10,000 steps.
 _NATURE = {
     "steps": 10_000_000,
@@ -68,6 +77,15 @@ def has_images(job: Job) -> bool:
 
 def _by_observation(job: Job) -> dict[str, Any]:
     return _IMAGES if has_images(job) else {}
+
+
+def _by_means(job: Job) -> dict[str, Any]:
+    """The compact network is quick to learn, but soon levels off. A GPU or a long run can afford more."""
+    if not has_images(job) or job.settings.preset:
+        return {}
+    from qflock.methods.deep.hardware import choose_device
+
+    return _AMPLE if job.settings.steps >= 2_000_000 or choose_device(job).type == "cuda" else {}
 
 
 def _by_preset(job: Job) -> dict[str, Any]:
@@ -121,13 +139,16 @@ def check(job: Job) -> None:
             f"replay.capacity: {capacity:,} cannot hold the newest steps of {lanes} environments; "
             f"use at least {least:,}"
         )
-    needed, memory = min(capacity, settings.steps) * job.layout.width, psutil.virtual_memory().total
+    needed, memory = capacity * (job.layout.width + 24), psutil.virtual_memory().total
     if needed > memory:
         raise BadInput(
             f"replay.capacity: {capacity:,} observations take {needed / 1e9:,.1f} GB, "
             f"and this machine has {memory / 1e9:,.1f} GB"
         )
     inputs = sum(sum(leaf.space.sizes) or leaf.size for leaf in job.layout.leaves if not leaf.axes)
+    weights = sum(a * b for a, b in pairwise([inputs, *settings.hidden_sizes, job.actions.count]))
+    if inputs <= MAX_INPUTS and 32 * weights > memory:  # With gradients, moments, the target and copies.
+        raise BadInput(f"hidden_sizes: {weights:,} weights do not fit in this machine's {memory / 1e9:,.1f} GB")
     if inputs > MAX_INPUTS:
         raise BadInput(f"env: its observation makes {inputs:,} network inputs, and the limit is {MAX_INPUTS:,}")
 
@@ -173,5 +194,5 @@ _KEYS = (
     ),
     "behaviour",
 )
-_LAYERS = (_by_observation, _by_preset, _without_replay, _by_budget, _fit_warmup)
+_LAYERS = (_by_observation, _by_means, _by_preset, _without_replay, _by_budget, _fit_warmup)
 ALGORITHMS = {"dqn": Algorithm(_LAYERS, lambda job: _KEYS, check, _method, _q_function)}

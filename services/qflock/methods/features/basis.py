@@ -33,8 +33,7 @@ class Basis:
         if self.dense:
             return values
         full = np.zeros((*values.shape[:2], self.size))
-        row, variant, _ = np.indices(values.shape, sparse=True)
-        np.add.at(full, (row, variant, indices), values)
+        np.add.at(full, (np.arange(len(full))[:, None, None], np.arange(full.shape[1])[:, None], indices), values)
         return full
 
 

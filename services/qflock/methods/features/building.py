@@ -53,7 +53,7 @@ def _own(job: Job, space: Coordinates, function: Callable[..., Any], joint: bool
 
     sample = call(space.rows(np.fmin(np.fmax(0, space.low), space.high)[None], job.layout.width))
     size = sample.shape[2]
-    is_dense = 4 * np.count_nonzero(sample) > sample.size or size <= 32
+    is_dense = 4 * int(np.count_nonzero(sample)) > sample.size or size <= 32
 
     def points(rows: Array) -> Points:
         if (values := call(rows)).shape[2] != size:

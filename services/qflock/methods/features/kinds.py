@@ -73,7 +73,7 @@ def rbf(space: Coordinates, options: FeatureSettings) -> Basis:
 
     def bells(unit: Array, count: int) -> Array:
         spacings = np.subtract.outer(unit * (count - 1), np.arange(count))
-        return np.exp(-0.5 * (spacings / options.width) ** 2)
+        return np.asarray(np.exp(-0.5 * (spacings / options.width) ** 2))
 
     return _dense_product(space, "rbf", _each(space, "bins", options.bins), bells)
 
