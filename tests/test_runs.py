@@ -269,8 +269,9 @@ def test_other_folders_and_newer_formats_are_refused(train, tmp_path):
         qflock.load(stamp.parent)
 
 
-def test_a_stored_run_of_format_1_opens_whole(tmp_path):
-    folder = shutil.copytree(TESTS / "stored/format-1", tmp_path / "run")
+@pytest.mark.parametrize("algo", ["dqn", "fitted-q", "lstd", "sarsa"])
+def test_a_stored_run_of_format_1_opens_whole(tmp_path, algo):
+    folder = shutil.copytree(TESTS / "stored/format-1" / algo, tmp_path / "run")
     assert qflock.load(folder).q_values(1) == pytest.approx([10, 10], abs=0.3)
     episodes = list(qflock.episodes(folder))
     assert {(*episode.observations, *episode.rewards) for episode in episodes} == {(0, 1, 1, 1, 0, 1, 1)}
