@@ -113,6 +113,7 @@ class Spy(Probe):
     """Records its seeds and actions. Action 1 pays until a file named `switch` appears, then action 2."""
 
     action_space = spaces.Discrete(3)
+    lived = 0
 
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -127,8 +128,10 @@ class Spy(Probe):
         return super().reset(seed=seed)
 
     def move(self, action):
-        print(json.dumps({"action": action, "time": time.monotonic()}), file=self.file)
-        return 0, float(action == 1 + (self.folder / "switch").exists()), True, False, {}
+        self.lived, switched = self.lived + 1, (self.folder / "switch").exists()
+        record = {"action": action, "time": time.monotonic(), "lived": self.lived, "switched": switched}
+        print(json.dumps(record), file=self.file)
+        return 0, float(action == 1 + switched), True, False, {}
 
     def close(self):
         self.file.close()

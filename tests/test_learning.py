@@ -44,6 +44,11 @@ def test_sarsa_solves_mountain_car(train, seed, placement):
     assert fmean(qflock.evaluate(run, 100)) >= -120
 
 
+def test_lspi_balances_the_pole_on_its_default_tiles(train):
+    run = train("CartPole-v1", algo="lspi", steps=50_000, features={"bounds": [None, [-3, 3], None, [-3.5, 3.5]]})
+    assert fmean(qflock.evaluate(run)) > 400
+
+
 def expected_return(name, choose):
     """Exactly, within the time limit, from the environment's own table of transitions."""
     env = gym.make(name)

@@ -127,21 +127,29 @@ def test_seeds_are_distinct_across_environments_restarts_and_evaluations(learn, 
 @both_placements
 def test_epsilon_is_as_configured_and_actions_follow_new_weights(learn, tmp_path):
     def switch(progress):
-        if progress.steps >= 8000:
+        if progress.steps >= 12_000:
             (tmp_path / "switch").touch()
 
     learn(
         "Spy",
-        steps=20_000,
+        steps=24_000,
+        warmup_steps=1000,
         env_kwargs={"folder": str(tmp_path)},
         exploration={"start": 0.3, "end": 0.3},
         replay={"capacity": 2000},
         callback=switch,
     )
-    actions = [row["action"] for row in sorted(Spy.records(tmp_path, "action"), key=lambda row: row["time"])]
-    assert len(actions) == 20_000
-    assert np.bincount(actions[3000:8000]) / 5000 == pytest.approx([0.1, 0.8, 0.1], abs=0.02)
-    assert np.bincount(actions[15_000:]) / 5000 == pytest.approx([0.1, 0.1, 0.8], abs=0.02)
+    records = sorted(Spy.records(tmp_path, "action"), key=lambda row: row["time"])
+    assert len(records) == 24_000
+    # An actor that starts late still begins with its share of the warm-up, so go by each environment's age.
+    trained = [row for row in records if row["lived"] > 150]
+    before, after = (
+        [row["action"] for row in trained if not row["switched"]],
+        [row["action"] for row in trained[-5000:]],
+    )
+    assert len(before) > 5000
+    assert np.bincount(before) / len(before) == pytest.approx([0.1, 0.8, 0.1], abs=0.02)
+    assert np.bincount(after) / len(after) == pytest.approx([0.1, 0.1, 0.8], abs=0.02)
 
 
 @ray_in_full

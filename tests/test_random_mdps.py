@@ -95,6 +95,7 @@ VARIANTS = [
     ("lstd", {"trace_decay": 0.7}),
     ("lstd", {"trace_decay": 0.7, "solver": {"kind": "incremental"}}),
     ("lstd", {"solver": {"kind": "ridge"}}),
+    ("lstd", {"solver": {"kind": "damped"}}),
     ("replay-td", {"targets": "return"}),
     *((algo, {}) for algo in ("mc", "tdc", "gtd2", "lsmc", "batch-ls")),
 ]

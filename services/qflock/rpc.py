@@ -52,7 +52,9 @@ class Server:
         await self._server.stop(grace=0.2)
         del self._server  # Its finaliser needs the loop.
         if handlers := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(handlers, timeout=1)
+            for handler in handlers:
+                handler.cancel()
+            await asyncio.wait(handlers, timeout=2)
 
 
 def channel(address: str) -> grpc.Channel:

@@ -100,10 +100,10 @@ class FeatureSettings(Group):
 
 
 class SolverSettings(Group):
-    kind: Literal["least-squares", "plain", "ridge", "incremental"] = "least-squares"
-    """Pivoted QR; elimination; QR with a penalty on the weights; or Sherman–Morrison at each step."""
+    kind: Literal["least-squares", "plain", "ridge", "damped", "incremental"] = "least-squares"
+    """Pivoted QR; elimination; a penalty on the weights; η added to A's diagonal; or Sherman–Morrison at each step."""
     ridge: Amount = 1e-3
-    """The penalty of `ridge`, and the multiple of the identity from which `incremental` starts A."""
+    """η: the penalty of `ridge`, and what `damped` and `incremental` add to A's diagonal."""
     rule: Literal["average", "blend", "add"] = "average"
     """What `batch-ls` does with each minibatch's system."""
 

@@ -52,8 +52,11 @@ def _features(entry: Entry, job: Job) -> dict[str, Any]:
     return {"features": {"kind": "raw", "rescale": True, "constant": True}}
 
 
-def _traces(entry: Entry, job: Job) -> dict[str, Any]:
+def _by_features(entry: Entry, job: Job) -> dict[str, Any]:
     settings = job.settings
+    if settings.algo == "lspi" and settings.features.kind == "tiles" and "solver" not in settings.model_fields_set:
+        # Tiles that were hardly seen get wild weights, which the greedy policy then seeks out.
+        return {"solver": {"kind": "damped", "ridge": 1.0}}
     binary = settings.features.kind in _INDICATORS and settings.model == "linear"
     if settings.algo == "sarsa" and binary and not {"trace_decay", "learning_rate"} & settings.model_fields_set:
         return {"trace_decay": 0.9, **({"trace": "replacing"} if settings.view == "backward" else {})}
@@ -91,7 +94,7 @@ def _step_size(entry: Entry, job: Job) -> dict[str, Any]:
             / (settings.features.tilings if settings.features.kind == "tiles" else 1)
         )
         horizon = max(100, 1 / (1 - settings.gamma)) if settings.gamma < 1 else 100
-        rate = min(rate, 30 * horizon * cells / _expected_steps(job))
+        rate = min(rate, 10 * horizon * cells / _expected_steps(job))
     reach = 1 / max(0.05, 1 - settings.gamma * settings.trace_decay)  # How many steps one error is applied to.
     if settings.algo == "etd":
         reach *= settings.trace_decay + (1 - settings.trace_decay) / max(0.02, 1 - settings.gamma)
@@ -202,7 +205,7 @@ def _check_memory(entry: Entry, job: Job, weights: int, dense: bool) -> None:
 
 ALGORITHMS = {
     name: Algorithm(
-        [partial(layer, entry) for layer in (_shape, _features, _traces, _step_size, _collection)],
+        [partial(layer, entry) for layer in (_shape, _features, _by_features, _step_size, _collection)],
         partial(_uses, entry),
         partial(_check, entry),
         catalogue.method,

@@ -30,6 +30,8 @@ class Solver:
 
     def __call__(self, a: Matrix, b: Array) -> Array:
         options = self._settings.solver
+        if options.kind == "damped":
+            a = a + options.ridge * (scipy.sparse.eye_array if scipy.sparse.issparse(a) else np.eye)(len(b))
         weights, self.singular = solve(a, b, options.ridge if options.kind == "ridge" else 0, options.kind == "plain")
         if self.singular and not self._said:
             self._said = True
@@ -74,16 +76,24 @@ def _dense(a: Array, b: Array, ridge: float, plain: bool) -> tuple[Array, bool]:
 
 
 def _sparse(a: Matrix, b: Array, ridge: float) -> tuple[Array, bool]:
+    size, largest = len(b), abs(a).max()
+    identity = scipy.sparse.eye_array(size, format="csc")
     if not ridge:
         with suppress(RuntimeError):  # exactly singular
-            factors = scipy.sparse.linalg.splu(a)
+            # The nudge is within rounding. Without it SuperLU mishandles an empty row or column.
+            factors = scipy.sparse.linalg.splu(a + 1e-15 * largest * identity)
             pivots = abs(factors.U.diagonal())
             if pivots.min() > _RANK_TOLERANCE * pivots.max():
                 return factors.solve(b), False
     # [[δI, A], [Aᵀ, −δI]] [r, w] = [b, 0] is the ridge problem for δ², and as δ → 0 the least-norm one.
-    delta = (np.sqrt(ridge) or 1e-7 * abs(a).max()) * scipy.sparse.eye_array(len(b))
+    delta = (np.sqrt(ridge) or 1e-7 * largest) * identity
     factors = scipy.sparse.linalg.splu(scipy.sparse.block_array([[delta, a], [a.T, -delta]], format="csc"))
-    weights = np.zeros(len(b))
-    for _ in range(1 if ridge else 3):  # Solving again for what is left takes δ's bias away.
-        weights += factors.solve(np.append(b - a @ weights, np.zeros(len(b))))[len(b) :]
-    return weights, True
+
+    def refined(target: Array, times: int) -> Array:
+        weights = np.zeros(size)
+        for _ in range(times):  # Solving again for what is left takes δ's bias away.
+            weights += factors.solve(np.append(target - a @ weights, np.zeros(size)))[size:]
+        return weights
+
+    # The part of b that no w can meet leaves rounding noise in w, so solve once more for the part that was met.
+    return refined(b, 1) if ridge else refined(a @ refined(b, 3), 3), True
