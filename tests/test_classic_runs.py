@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import check_env
 import qflock
 from qflock.methods.classic.catalogue import ENTRIES
 from qflock.problems import features
+from qflock.problems.truth import find_truth
 from qflock.store.directory import RunDirectory
 from support import built, command, job_for, ray_in_full
 
@@ -39,7 +40,7 @@ def test_every_method_resumes_and_loads(train, tmp_path, algo, model):
     saved = stored.latest_checkpoint()
     with built(WALK, steps=600, **settings) as (_, method):
         method.restore(saved.method, stored.chunks(saved.segments))
-        assert method.report()["value_error"] == run.metrics[-1]["value_error"]
+        assert find_truth(method.job).errors(method.weights())["value_error"] == run.metrics[-1]["value_error"]
         assert len(method.memory) == run.metrics[-1].get("replay_size", 0)
         arrays, values = method.state()
     assert values == saved.method.values
@@ -136,6 +137,14 @@ def test_a_network_of_one_layer_learns_as_the_linear_model_does(train, algo, set
     neural = train(WALK, network=LinearNetwork, optimizer={"kind": "sgd"}, **settings).policy.weights
     assert np.ptp(linear) > 0.001
     assert neural == pytest.approx(linear.ravel(), abs=1e-10)
+
+
+def test_dqn_logs_its_value_error_too(train):
+    run = train("qflock/Chattering-v0", gamma=1, steps=8000, n_step=1, exploration={"end": 0.5})
+    exact = np.array([[-2, -1], [-2, -2], [-1, -1]])
+    error = np.sqrt(np.mean((run.policy.batch_q_values([1, 2, 3]) - exact) ** 2))
+    assert run.metrics[-1]["value_error"] == pytest.approx(error)
+    assert error < 0.05 < run.metrics[0]["value_error"]
 
 
 def test_trees_predict_what_scikit_learn_does():

@@ -12,6 +12,7 @@ from qflock.experience.chunk import EVENT, Chunk, Rows
 from qflock.methods.classic.steps import Batch
 from qflock.methods.classic.systems import system
 from qflock.problems import features
+from qflock.problems.truth import find_truth
 from support import built
 
 full = pytest.mark.full
@@ -199,18 +200,20 @@ def test_the_1000_state_walks_exact_limits():
             batch = single_steps(method, state + 1, action, model.rewards[outcome], outcome.clip(0, 999) + 1, ended)
             method.totals.add(*system(method.q, method.q.bind(batch.observations), batch.steps._replace(weight=shares)))
             method.unsolved = True
-            assert method.report()["weighted_value_error"] == pytest.approx(limit, abs=1e-5)
+            assert find_truth(method.job).errors(method.weights())["weighted_value_error"] == pytest.approx(
+                limit, abs=1e-5
+            )
 
 
 @pytest.mark.parametrize(
     ("algo", "settings", "limit"),
     [
         ("mc", {}, 0.05438),
-        ("td", {}, 0.11674),
+        ("td", {"steps": 4_000_000}, 0.11674),
         ("lstd", {"trace_decay": 0.8}, 0.06001),
         ("replay-td", {"targets": "oracle", "steps": 100_000}, 0.05438),
         pytest.param("lsmc", {}, 0.05438, marks=full),
-        pytest.param("lstd", {}, 0.11674, marks=full),
+        pytest.param("lstd", {"steps": 4_000_000}, 0.11674, marks=full),
         pytest.param("td", {"trace_decay": 0.8}, 0.06001, marks=full),
     ],
 )

@@ -96,9 +96,8 @@ class Learner:
         iterations = self.method.iterations(self.ledger.has_spent(self._settings))
         while not self._stopping:
             with self._changing(), self.meter.timing("training"):
-                over = next(iterations, True)
-            if over:
-                break
+                if next(iterations, "over") == "over":
+                    break
             self._log()
             self._show()
         period = self._settings.broadcast_period_updates

@@ -17,6 +17,7 @@ from qflock.job import Job
 from qflock.learner.feed import Feed
 from qflock.methods import Method
 from qflock.methods.exploration import epsilons
+from qflock.problems.truth import find_truth
 from qflock.store.checkpoint import Ledger
 
 RECENT_EPISODES = 20
@@ -45,6 +46,7 @@ class Meter(Collector):
         self._settings, self._ledger, self._method, self._feed = job.settings, ledger, method, feed
         self._explores = not job.predicts and job.settings.behaviour is None
         self._row_episodes = ledger.episodes
+        self._truth = find_truth(job)
         self._origin = started - ledger.wall_seconds
         self._last_row = (ledger.steps, time.monotonic())
         self._progress_at = time.time()
@@ -103,7 +105,8 @@ class Meter(Collector):
 
     def row(self, **extra: Any) -> dict[str, Any]:
         """The next row of metrics.jsonl."""
-        row = {**self._current(), **self._method.report(), **extra}
+        errors = self._truth.errors(self._method.weights()) if self._truth else {}
+        row = {**self._current(), **self._method.report(), **errors, **extra}
         (steps, then), now = self._last_row, time.monotonic()
         if row["steps"] > steps:
             row["steps_per_second"] = round((row["steps"] - steps) / (now - then), 1)

@@ -14,7 +14,7 @@ from qflock.methods.classic.memory import Memory
 from qflock.methods.classic.steps import Aim, Batch, Framer
 from qflock.methods.classic.stitching import Wait
 from qflock.methods.classic.sweep import Traces, new_traces
-from qflock.methods.classic.truth import find_truth
+from qflock.problems.truth import find_truth
 from qflock.seeds import Use, stream
 
 
@@ -24,9 +24,7 @@ class Classic:
     def __init__(self, job: Job, aim: Aim, wait: Wait, remembers: bool = False) -> None:
         self.job, self.settings = job, job.settings
         self.hardware = {"device": "cpu", "precision": "float64", "threads": job.settings.learner_threads or 1}
-        self._truth = find_truth(job)
-        self._framer = Framer(job, aim, wait, self._truth if job.settings.targets == "oracle" else None)
-        self._measured = job.q_function() if self._truth else None
+        self._framer = Framer(job, aim, wait, find_truth(job) if job.settings.targets == "oracle" else None)
         self.rng = stream(job.settings.seed, Use.LEARNER)
         self.memory = Memory(job.settings.replay.capacity)
         self.memory_rows = 2 * job.settings.replay.capacity * remembers  # A step can take two rows.
@@ -81,9 +79,6 @@ class Classic:
 
     def report(self) -> dict[str, float]:
         figures, self.figures = self.figures, {}
-        if self._truth and self._measured:
-            self._measured.load(self.weights())
-            figures |= self._truth.errors(self._measured)
         return figures | ({"replay_size": len(self.memory)} if self.memory_rows else {})
 
     def state(self) -> State:

@@ -52,12 +52,9 @@ def _wait(job: Job, entry: Entry) -> Wait:
     settings = job.settings
     if (settings.targets != "oracle" and (entry.monte_carlo or settings.view == "forward")) or settings.offline:
         return "episode"
-    traced_q = settings.trace_decay > 0 and entry.aim == "greedy"
-    return (
-        "action"
-        if entry.aim == "own" or traced_q or (settings.view == "true-online" and settings.head != "state")
-        else "nothing"
-    )
+    watkins = entry.aim == "greedy" and settings.trace_decay > 0
+    true_online_q = settings.view == "true-online" and settings.head != "state"
+    return "action" if entry.aim == "own" or watkins or true_online_q else "nothing"
 
 
 def _build(job: Job) -> Method:

@@ -96,18 +96,19 @@ class Incremental(Classic):
             )
         self._totals += (len(errors), errors @ errors, values.sum())
         if "average" in self.arrays:
-            # Step t counts as t³, so the start is soon forgotten (Shamir and Zhang 2013).
-            before, self.values["averaged"] = self.values["averaged"], self.values["averaged"] + len(errors)
-            self.arrays["average"] += (1 - (before / self.values["averaged"]) ** 4) * (
-                self.q.weights - self.arrays["average"]
-            )
+            self._extend_average(len(errors))
+
+    def _extend_average(self, count: int) -> None:
+        """The weights after step t count as t³, so the start is soon forgotten."""
+        self.values["averaged"] += count
+        share = 1 - (1 - count / self.values["averaged"]) ** 4
+        self.arrays["average"] += share * (self.q.weights - self.arrays["average"])
 
     def _largest_norm(self, model: Linear, steps: Steps) -> float:
         """The largest ρ‖x‖² so far. A step size of its inverse would just cancel that step's error."""
         norms = np.einsum("rvk,rvk->rv", model.values, model.values).max(1)
-        return (
-            self._note("largest_norm", (norms[steps.now] * np.maximum(steps.weight, steps.carry).clip(1)).max()) or 1.0
-        )
+        ratios = np.maximum(steps.weight, steps.carry).clip(min=1)
+        return self._note("largest_norm", (norms[steps.now] * ratios).max()) or 1.0
 
     def _note(self, name: str, candidate: float) -> float:
         largest: float = max(self.values[name], float(candidate))

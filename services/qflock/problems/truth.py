@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from qflock.arrays import Array
+from qflock.arrays import Array, Weights
 from qflock.envs.making import find_spec, make
 from qflock.errors import BadInput
 from qflock.experience.spaces import Packer
 from qflock.job import Job
-from qflock.methods import QFunction
 from qflock.methods.features.coordinates import Coordinates
 from qflock.methods.fixed_policy import acting_policy, fixed_policy
 from qflock.problems.finite import FiniteProblem
@@ -18,6 +17,7 @@ class Truth:
 
     def __init__(self, job: Job, problem: FiniteProblem) -> None:
         model, gamma, self._space = problem.model, job.settings.gamma, Coordinates(job)
+        self._q = job.q_function()
         packer = Packer(job.layout, len(model.states))
         for state in model.states:
             packer.add(state)
@@ -36,8 +36,9 @@ class Truth:
         """[rows, heads]"""
         return self._by_number[self._space.numbers(observations)]
 
-    def errors(self, q: QFunction) -> dict[str, float]:
-        squares = (q(self._rows[:, None]) - self._values) ** 2
+    def errors(self, weights: Weights) -> dict[str, float]:
+        self._q.load(weights)
+        squares = (self._q(self._rows[:, None]) - self._values) ** 2
         return {
             "value_error": float(np.sqrt(squares.mean())),
             "weighted_value_error": float(np.sqrt((self._shares * squares).sum())),
@@ -46,7 +47,7 @@ class Truth:
 
 def find_truth(job: Job) -> Truth | None:
     settings = job.settings
-    if job.task.solvable and not settings.clip_rewards:
+    if job.task.solvable and not settings.clip_rewards and settings.frame_stack == 1:
         with make(find_spec(settings), settings) as env:
             assert isinstance(env.unwrapped, FiniteProblem)
             try:
