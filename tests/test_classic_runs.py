@@ -10,6 +10,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 import qflock
+from probes import Doubled
 from qflock.methods.classic.catalogue import ENTRIES
 from qflock.problems import features
 from qflock.problems.truth import find_truth
@@ -108,6 +109,14 @@ def test_every_head_tells_the_actions_apart(train, settings):
     assert policy.act(1) == 1
 
 
+class Unseeded(qflock.Features):
+    def __init__(self):
+        self.directions = np.random.default_rng().normal(size=(4, 2))
+
+    def __call__(self, observation):
+        return self.directions @ observation
+
+
 class LinearNetwork(torch.nn.Linear):
     def __init__(self, inputs, outputs):
         super().__init__(inputs, outputs, bias=False)
@@ -181,6 +190,61 @@ def test_a_trained_run_can_be_predicted(train):
         run.policy.q_values(5)
 
 
+def test_a_predicted_run_is_copied_so_that_it_may_go(train):
+    trained = train(WALK, algo="lspi", gamma=0.9, steps=5000)
+    run = train(
+        WALK, algo="lstd", head="action-out", gamma=0.9, steps=5000, policy=trained.directory, behaviour="uniform"
+    )
+    shutil.rmtree(trained)
+    assert qflock.load(run).value(17) == pytest.approx(0.81)
+    assert qflock.evaluate(run, 2) == [1, 1]
+    assert qflock.resume(run, steps=6000, quiet=True).policy.value(17) == pytest.approx(0.81)
+    assert train(run.directory / "config.yaml").policy.value(17) == pytest.approx(0.81)
+
+
+@ray_in_full
+def test_schedules_follow_a_budget_in_episodes(train, placement):
+    run = train("FrozenLake-v1", algo="sarsa", episodes=3000, **placement)
+    epsilon = {row["episodes"]: row["epsilon"] for row in run.metrics}
+    assert len(epsilon) >= 100
+    assert all(value == pytest.approx(max(0, 1 - episodes / 1500)) for episodes, value in epsilon.items())
+    assert np.mean([episode.rewards.sum() for episode in qflock.episodes(run)][-500:]) > 0.2  # 0.014 at random
+
+
+def test_features_are_called_only_on_real_observations(train):
+    assert train("CartPole-v1", algo="td", steps=200, features=lambda s: s / np.linalg.norm(s)).policy.weights.any()
+    assert train("Blackjack-v1", algo="mc", steps=200, features=lambda s: [1, 1 / s[0]]).policy.weights.any()
+
+
+def test_the_units_of_features_do_not_change_a_least_squares_answer(train):
+    def values(unit):
+        run = train(
+            "qflock/RandomWalk1000-v0", algo="lstd", gamma=1, steps=5000, features=lambda s: (s / unit) ** np.arange(4)
+        )
+        return run.policy.batch_values(range(1, 1001, 50))
+
+    assert values(1) == pytest.approx(values(1000), abs=1e-6)
+
+
+def test_a_wrapped_problem_has_no_true_values(train):
+    run = train(lambda: Doubled(gym.make(WALK)), algo="td", steps=100)
+    assert "value_error" not in run.metrics[-1]
+
+
+def test_monte_carlo_says_when_its_episodes_do_not_end(train, caplog):
+    train("probes:Endless-v0", algo="mc", steps=500)
+    assert "mc could not use 500 of the 500 steps" in caplog.text
+
+
+def test_rules_that_were_compiled_in_different_processes_work_together(tmp_path):
+    code = "import qflock, sys; [qflock.train('FrozenLake-v1', algo=algo, steps=200) for algo in sys.argv[1:]]"
+    for algos in (["td"], ["td", "mc"], ["td", "mc"]):
+        done = command(
+            "-c", code, *algos, cwd=tmp_path, program=[sys.executable], env={"NUMBA_CACHE_DIR": str(tmp_path)}
+        )
+        assert done.returncode == 0, done.stderr
+
+
 def test_callbacks_come_by_episodes_and_by_iterations(train):
     seen = []
     train(
@@ -247,6 +311,14 @@ def test_a_hundred_thousand_sparse_weights_stay_sparse(train):
         ({"algo": "dqn", "model": "linear"}, "model: dqn does not use"),
         ({"algo": "td", "model": "neural", "view": "true-online"}, "view: true-online is for linear"),
         ({"algo": "td", "n_step": 5}, "n_step: td does not use"),
+        ({"algo": "sarsa", "n_step": 3}, "n_step: sarsa does not use"),
+        ({"algo": "sarsa", "batch_size": 256}, "batch_size: sarsa does not use"),
+        ({"algo": "td", "features": {"degree": 5}}, "features.degree: .* when features.kind is 'tiles'"),
+        ({"algo": "lstd", "solver": {"ridge": 9}}, "solver.ridge: .* when solver.kind is 'least-squares'"),
+        ({"algo": "td", "hidden_sizes": [9]}, "hidden_sizes: .* when model is 'linear'"),
+        ({"algo": "td", "features": "rbf", "trace": "replacing"}, "trace: rbf features are active everywhere"),
+        ({"algo": "td", "features": Unseeded}, "features.kind: the features differ each time"),
+        ({"algo": "td", "features": {"kind": "wavelet", "degree": 600}}, "weights, with their traces"),
         ({"algo": "mc", "trace_decay": 0}, "trace_decay: mc does not use"),
         ({"algo": "sarsa", "behaviour": "uniform"}, "behaviour: sarsa does not use"),
         ({"algo": "sarsa", "head": "state"}, "head: sarsa chooses actions"),

@@ -14,7 +14,7 @@ SQUARE = Box(np.array([0, -2]), np.array([1, 2]), dtype=np.float64)
 
 
 def features_of(space, observations, **options):
-    kwargs = {"observation_space": space, "action_space": Discrete(2), "pairs": []}
+    kwargs = {"observation_space": space, "action_space": Discrete(2), "pairs": [(observations[0], 0)] * 2}
     _, job = job_for(Guess, env_kwargs=kwargs, algo="td", features=options)
     packer = Packer(job.layout, len(observations))
     for observation in observations:
@@ -57,9 +57,8 @@ def test_smooth_features_by_their_formulas():
         "rbf": [np.exp(-((2 * x - i) ** 2 + (y - j) ** 2) / (2 * 0.5**2)) for i, j in grid],
     }
     for kind, values in expected.items():
-        assert features_of(SQUARE, [[0.3, 1]], kind=kind, degree=[2, 1], bins=[3, 2], width=0.5)[0] == pytest.approx(
-            values
-        )
+        options = {"bins": [3, 2], "width": 0.5} if kind == "rbf" else {"degree": [2, 1]}
+        assert features_of(SQUARE, [[0.3, 1]], kind=kind, **options)[0] == pytest.approx(values)
 
 
 def test_wavelets_are_haar_functions_and_their_products():

@@ -49,6 +49,15 @@ def test_lspi_balances_the_pole_on_its_default_tiles(train):
     assert fmean(qflock.evaluate(run)) > 400
 
 
+def test_gradient_td_is_not_held_back_where_plain_td_is_safe(train):
+    assert train("qflock/RandomWalk19-v0", algo="tdc", gamma=1).metrics[-1]["value_error"] < 0.06
+
+
+@full
+def test_greedy_gq_learns_taxi(train):
+    assert fmean(qflock.evaluate(train("Taxi-v3", algo="greedy-gq", steps=500_000), 200)) > 7
+
+
 def expected_return(name, choose):
     """Exactly, within the time limit, from the environment's own table of transitions."""
     env = gym.make(name)

@@ -122,10 +122,10 @@ def test_a_callback_can_read_the_policy_and_stop_the_run(train):
 
 def test_evaluation_does_not_favour_short_episodes(train):
     run = train("probes:Lengths-v0", steps=50)
-    returns = qflock.evaluate(run.directory, 21, envs_per_actor=32)
+    returns = qflock.evaluate(run.directory, 21, eval={"envs": 32})
     assert len(returns) == 21
     assert 5 <= returns.count(50) <= 16
-    assert qflock.evaluate(run.directory, 21, envs_per_actor=4) != qflock.evaluate(run.directory, 21, seed=1)
+    assert qflock.evaluate(run.directory, 21, eval={"envs": 4}) != qflock.evaluate(run.directory, 21, seed=1)
 
 
 def test_evaluation_follows_the_time_limit_that_is_now_in_force(train):

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import qflock
 from qflock.experience.chunk import subscription_id
 from qflock.seeds import Use, draw_seeds, stream
 
@@ -104,3 +105,50 @@ def test_the_pipeline_equals_the_textbook_loop(train, loop, settings):
     expected = loop(world)
     assert np.ptp(expected) > 0.1
     assert train(name, **usual | settings).policy.weights == pytest.approx(expected, abs=1e-9)
+
+
+POLICY, BEHAVIOUR = np.array([0.3, 0.7]), np.array([0.5, 0.5])
+
+
+def features(state):
+    return np.cos(np.arange(3) * state / 6)
+
+
+def emphatic_td(w, xs, rewards, ratios):
+    trace, follow_on = 0, 0
+    for t, (reward, ratio) in enumerate(zip(rewards, ratios, strict=True)):
+        follow_on = GAMMA * ratios[t - 1] * follow_on + 1
+        trace = ratio * (GAMMA * LAMBDA * trace + (LAMBDA + (1 - LAMBDA) * follow_on) * xs[t])
+        w = w + 0.001 * (reward + GAMMA * w @ xs[t + 1] - w @ xs[t]) * trace
+    return w
+
+
+def online_lambda_return(first, xs, rewards, ratios):
+    """At each step, redo the whole episode so far with λ-returns that are cut off there."""
+    history = [first]
+    for horizon in range(1, len(rewards) + 1):
+        targets, ahead = [], 0
+        for t in reversed(range(horizon)):
+            later = history[t] @ xs[t + 1]
+            ahead = ratios[t + 1] * (targets[0] - later) if targets else 0
+            targets.insert(0, rewards[t] + GAMMA * (later + LAMBDA * ahead))
+        w = first
+        for t, target in enumerate(targets):
+            w = w + 0.001 * ratios[t] * (target - w @ xs[t]) * xs[t]
+        history.append(w)
+    return history[-1]
+
+
+@pytest.mark.parametrize(
+    ("loop", "settings"),
+    [(emphatic_td, {"algo": "etd"}), (online_lambda_return, {"algo": "td", "view": "true-online"})],
+)
+def test_off_policy_traces_equal_their_definitions(train, loop, settings):
+    usual = {"features": features, "policy": POLICY, "behaviour": BEHAVIOUR, "initial_weights": 0.5, "episodes": 5}
+    run = train("qflock/RandomWalk19-v0", gamma=GAMMA, trace_decay=LAMBDA, learning_rate=0.001, **usual | settings)
+    w = np.full(3, 0.5)
+    for episode in qflock.episodes(run):
+        xs = [*map(features, episode.observations[:-1]), np.zeros(3)]
+        w = loop(w, xs, episode.rewards, (POLICY / BEHAVIOUR)[episode.actions])
+    assert abs(w - 0.5).max() > 0.01
+    assert run.policy.weights == pytest.approx(w, abs=1e-10)

@@ -24,7 +24,7 @@ class Evaluator:
 
     def __init__(self, spec: EnvSpec, job: Job, episodes: int) -> None:
         self._episodes = episodes
-        self._waves = math.ceil(episodes / job.settings.envs_per_actor)
+        self._waves = math.ceil(episodes / job.settings.eval.envs)
         self._lanes = Lanes(spec, job, math.ceil(episodes / self._waves))
         self._q = job.q_function()
         self._predicted = fixed_policy(job, "policy") if job.predicts else None

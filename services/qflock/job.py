@@ -21,6 +21,7 @@ class Task(BaseModel):
     action: Space
     atari: bool = False
     bounds: tuple[tuple[float | None, float | None], ...] = ()  # of each number in a small observation
+    example: tuple[float, ...] = ()  # a real observation's numbers, for trying the user's features on
     solvable: bool = False  # whether it knows its own model
 
     def fits(self, other: "Task") -> bool:

@@ -26,13 +26,13 @@ class Policy:
         self.job = job
         self.q = job.q_function()
         self.q.load(weights)
-        self._weights = weights
+        self.arrays = weights
         self._rng = np.random.default_rng(job.settings.seed)
 
     @property
     def weights(self) -> Any:
         """A linear model's array, [features] or [actions, features]; otherwise named arrays."""
-        return self._weights.get("w", self._weights)
+        return self.arrays.get("w", self.arrays)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """An action that `mask` allows, as the environment takes it."""

@@ -13,6 +13,8 @@ from qflock.job import Job
 from qflock.policy import Policy
 from qflock.seeds import Use, stream
 from qflock.settings.changing import EVALUATION_KEYS, refuse_changes
+from qflock.settings.live import live_objects
+from qflock.settings.reading import merge
 from qflock.store.directory import RunDirectory
 
 
@@ -48,7 +50,7 @@ def load(directory: str | os.PathLike[str], **live: Any) -> Policy:
 
 def _changed(directory: str | os.PathLike[str], given: dict[str, Any], free: Collection[str]) -> tuple[Job, Weights]:
     job, weights = RunDirectory(directory).policy()
-    changed = Job.from_dict(stored := job.to_dict(), given)
+    changed = Job.from_dict(stored := job.to_dict(), merge(live_objects(job.settings), given))
     refuse_changes(stored["settings"], changed.settings, free)
     return changed, weights
 

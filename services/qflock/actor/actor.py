@@ -36,7 +36,9 @@ class Actor:
         self._q.load(weights)
         self._weights_version = version
 
-    def collect(self, position: int, steps: int, patience_seconds: float = math.inf) -> Iterator[Chunk]:
+    def collect(
+        self, position: int, steps: int, episodes: int = 0, patience_seconds: float = math.inf
+    ) -> Iterator[Chunk]:
         """Take exactly `steps` steps, as one chunk.
 
         It is cut short if it outlasts the patience, or at an episode's end if the learner counts those.
@@ -44,7 +46,7 @@ class Actor:
         end, due = position + steps, time.perf_counter() + patience_seconds
         while position < end:
             lanes = self._lanes.all[: end - position]
-            self._step(lanes, epsilons(self._settings, position)[lanes])
+            self._step(lanes, epsilons(self._settings, position, episodes)[lanes])
             position += len(lanes)
             counted = self._by_episode and self.counters.episode_returns
             if position == end or counted or time.perf_counter() > due:

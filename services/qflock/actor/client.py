@@ -88,7 +88,7 @@ def _chunks(actor: Actor, inbox: Inbox) -> Iterator[Chunk]:
         if (weights := inbox.weights) is not loaded:
             actor.load(weights.version, safetensors.numpy.load(weights.safetensors))
             loaded = weights
-        for chunk in actor.collect(grant.position, grant.steps, _PATIENCE_SECONDS):
+        for chunk in actor.collect(grant.position, grant.steps, grant.episodes, _PATIENCE_SECONDS):
             if inbox.closed:
                 return
             yield chunk

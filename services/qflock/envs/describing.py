@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from qflock.arrays import Array
 from qflock.envs import atari
-from qflock.envs.making import find_spec, make
+from qflock.envs.making import Env, blaming_the_environment, find_spec, make
 from qflock.errors import BadInput
 from qflock.experience.spaces import Actions, Layout, Space
 from qflock.job import Job, Task
@@ -33,10 +34,23 @@ def describe(spec: EnvSpec, settings: Settings) -> Task:
         action = _convert(env.action_space, "action")
         observation = _convert(env.observation_space, "observation")
         bounds = tuple(_bounds(env.observation_space)) if Layout(observation).count <= _MOST_BOUNDS else ()
-        solvable = isinstance(env.unwrapped, FiniteProblem) and not settings.wrappers
+        solvable = isinstance(_inside_plain_wrappers(env), FiniteProblem)
+        example = _example(env, Layout(observation)) if settings.features.is_own else ()
     if (count := Actions(action).count) > MAX_ACTIONS:
         raise BadInput(f"env: it has {count:,} actions, and the limit is {MAX_ACTIONS:,}")
-    return Task(observation=observation, action=action, bounds=bounds, solvable=solvable)
+    return Task(observation=observation, action=action, bounds=bounds, example=example, solvable=solvable)
+
+
+def _inside_plain_wrappers(env: Env) -> Env:
+    while isinstance(env, TimeLimit | OrderEnforcing | PassiveEnvChecker):
+        env = env.env
+    return env
+
+
+def _example(env: Env, layout: Layout) -> tuple[float, ...]:
+    with blaming_the_environment():
+        observation, _ = env.reset(seed=0)
+        return tuple(float(number) for leaf in layout.leaves for number in leaf.pick(observation).ravel())
 
 
 def matching_spec(job: Job) -> EnvSpec:

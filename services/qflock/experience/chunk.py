@@ -83,6 +83,10 @@ class Chunk:
     def steps(self) -> int:
         return len(self.rows.events) - int(np.count_nonzero(self.rows.events["first"]))
 
+    @property
+    def episodes(self) -> int:
+        return len(self.counters.episode_returns)
+
     def lanes(self) -> list[Rows]:
         ends = np.cumsum(self.lane_rows)
         return [self.rows.select(slice(*span)) for span in zip(ends - self.lane_rows, ends, strict=True)]

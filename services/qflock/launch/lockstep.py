@@ -24,7 +24,7 @@ class LockStepFeed:
         self.epoch = ledger.epoch + 1
         subscription = subscription_id(self.epoch, 0)
         self._actor = Actor(spec, job, subscription)
-        self._credit = Credit(job.settings, ledger.steps)
+        self._credit = Credit(job.settings, ledger.steps, ledger.episodes)
         self._credit.join(subscription)
         self._collecting: Iterator[Chunk] = iter(())
         self.close = self._actor.close
@@ -40,9 +40,9 @@ class LockStepFeed:
         if not (chunk := next(self._collecting, None)):
             grant = self._credit.grant()
             assert grant, "a method's horizon must lie ahead"
-            self._collecting = self._actor.collect(grant.position, grant.steps)
+            self._collecting = self._actor.collect(grant.position, grant.steps, grant.episodes)
             chunk = next(self._collecting)
-        self._credit.consume(chunk.subscription, chunk.steps)
+        self._credit.consume(chunk.subscription, chunk.steps, chunk.episodes)
         data = codec.encode(chunk)
         return Delivery(Position(self.epoch, chunk.sequence + 1), data, chunk)
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from gymnasium.envs.registration import EnvSpec
@@ -25,12 +26,13 @@ from qflock.learner.progress import Progress
 from qflock.results import Run
 from qflock.settings import defaults
 from qflock.settings.changing import RESUME_KEYS, refuse_changes
-from qflock.settings.live import plainest, restore
+from qflock.settings.live import is_saved_policy, plainest, restore
 from qflock.settings.reading import from_target, merge
 from qflock.settings.schema import validate
 from qflock.store import recorder, segments
 from qflock.store.checkpoint import Checkpoint, Ledger
 from qflock.store.directory import RunDirectory
+from qflock.store.given import KEYS, loaded
 from qflock.telemetry import exported
 
 Callback: TypeAlias = Callable[[Progress], object]
@@ -57,7 +59,8 @@ def train(
     """
     started = time.monotonic()
     written = {} if target is None else plainest(from_target(target))
-    given = merge(written, plainest(settings))
+    beside = Path(target).parent if isinstance(target, str | Path) else Path()  # A stored config may have copies.
+    given = loaded(merge(written, plainest(settings)), beside)
     if given.get("preset") != written.get("preset") and written.keys() >= {"preset", "optimizer", "hidden_sizes"}:
         raise BadInput(f"preset: {target} sets every value itself, so a preset would change nothing")
     asked = validate(given)
@@ -89,6 +92,8 @@ def resume(
     stored = RunDirectory(directory)
     _, task = stored.identity()
     with recorder.locked(stored):
+        if swapped := [key for key in KEYS if key in settings and is_saved_policy(stored.config()[key])]:
+            raise BadInput(f"{swapped[0]}: this run keeps its own copy of the one that it began with")
         checkpoint, status = stored.latest_checkpoint(), (stored.summary() or {}).get("status")
         ledger, further_asked = checkpoint.ledger, bool({"steps", "episodes", "until_return"} & set(settings))
         reached = ledger.winner_steps is not None

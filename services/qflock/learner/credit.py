@@ -9,14 +9,15 @@ class Grant(NamedTuple):
     subscription: int
     position: int  # where in the run its steps fall
     steps: int
+    episodes: int  # finished so far
 
 
 class Credit:
-    def __init__(self, settings: Settings, consumed: int) -> None:
+    def __init__(self, settings: Settings, consumed: int, episodes: int = 0) -> None:
         lanes = settings.envs_per_actor
         self._window = settings.window_steps
         self._grant_steps = lanes * min(settings.chunk_length, self._window // lanes)
-        self._consumed = consumed
+        self._consumed, self._episodes = consumed, episodes
         self.limit = consumed  # No step past this one is granted.
         self.outstanding: dict[int, int] = {}  # granted − consumed, longest unserved first
 
@@ -27,8 +28,9 @@ class Credit:
         """Its credit returns to the others."""
         del self.outstanding[subscription]
 
-    def consume(self, subscription: int, steps: int) -> None:
+    def consume(self, subscription: int, steps: int, episodes: int = 0) -> None:
         self._consumed += steps
+        self._episodes += episodes
         if subscription in self.outstanding:
             self.outstanding[subscription] -= steps
 
@@ -41,4 +43,4 @@ class Credit:
             return None
         neediest = min(self.outstanding, key=self.outstanding.__getitem__)
         self.outstanding[neediest] = self.outstanding.pop(neediest) + steps
-        return Grant(neediest, position, steps)
+        return Grant(neediest, position, steps, self._episodes)

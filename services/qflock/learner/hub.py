@@ -12,6 +12,7 @@ from qflock.errors import RunFailed
 from qflock.experience.chunk import subscription_id
 from qflock.job import Job
 from qflock.learner.credit import Credit, Grant
+from qflock.store.checkpoint import Ledger
 from qflock.v1 import learner_pb2 as pb
 from qflock.v1 import learner_pb2_grpc
 
@@ -19,8 +20,8 @@ from qflock.v1 import learner_pb2_grpc
 class Hub(learner_pb2_grpc.LearnerServiceServicer):
     """Every method runs on the server's event loop."""
 
-    def __init__(self, job: Job, run: str, epoch: int, steps: int, fail: Callable[[Exception], None]) -> None:
-        self.credit = Credit(job.settings, steps)
+    def __init__(self, job: Job, run: str, epoch: int, ledger: Ledger, fail: Callable[[Exception], None]) -> None:
+        self.credit = Credit(job.settings, ledger.steps, ledger.episodes)
         self._job = json.dumps(job.to_dict())
         self._run, self._epoch, self._fail = run, epoch, fail
         self._quorum = job.settings.actors
@@ -31,7 +32,7 @@ class Hub(learner_pb2_grpc.LearnerServiceServicer):
     def publish(self, version: int, data: bytes) -> None:
         self._weights = pb.SubscribeResponse(weights=pb.Weights(version=version, safetensors=data))
 
-    def advance(self, consumed: tuple[int, int] | None, limit: int) -> None:
+    def advance(self, consumed: tuple[int, int, int] | None, limit: int) -> None:
         if consumed:
             self.credit.consume(*consumed)
         self.credit.limit = limit
@@ -67,7 +68,9 @@ class Hub(learner_pb2_grpc.LearnerServiceServicer):
             while grant := await grants.get():
                 if sent is not self._weights:
                     yield (sent := self._weights)
-                yield pb.SubscribeResponse(grant=pb.Grant(position=grant.position, steps=grant.steps))
+                yield pb.SubscribeResponse(
+                    grant=pb.Grant(position=grant.position, steps=grant.steps, episodes=grant.episodes)
+                )
         finally:
             del self._queues[subscription]
             self.credit.leave(subscription)

@@ -90,7 +90,11 @@ class Meter(Collector):
         return {
             **self.totals(),
             **({"episode_return": fmean(returns)} if returns else {}),
-            **({"epsilon": float(epsilons(self._settings, self._ledger.steps).mean())} if self._explores else {}),
+            **(
+                {"epsilon": float(epsilons(self._settings, self._ledger.steps, self._ledger.episodes).mean())}
+                if self._explores
+                else {}
+            ),
             "policy_lag": self._lag,
             "actors": self._feed.actor_count(),
         }

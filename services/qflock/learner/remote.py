@@ -38,12 +38,12 @@ class RemoteFeed:
         self._own_epochs = [epoch for epoch in ledger.logged_epochs if epoch >= ledger.cursor.epoch]
         ledger.logged_epochs = self._own_epochs + [self.epoch] * bool(job.settings.redis)
         self._backlog_end = Position(opened.last.epoch, opened.last.number)
-        self._taken: tuple[int, int] | None = None  # subscription and steps
+        self._taken: tuple[int, int, int] | None = None  # subscription, steps and episodes
         self._limit = 0
 
         # Credit bounds what arrives here, apart from a backlog, which is still compressed.
         self._inbox: queue.SimpleQueue[pb.Entry | BaseException] = queue.SimpleQueue()
-        self._hub = Hub(job, run, self.epoch, ledger.steps, self.fail)
+        self._hub = Hub(job, run, self.epoch, ledger, self.fail)
         self._server = rpc.Server(partial(learner_pb2_grpc.add_LearnerServiceServicer_to_server, self._hub))
         self.address = self._server.address
         stream = self._replay.Follow(pb.FollowRequest(run=run, after=self._cursor._asdict()))
@@ -88,7 +88,7 @@ class RemoteFeed:
             return None  # A copy of this run directory has written here, or trimmed.
         data = entry.chunk
         chunk = codec.decode(data)
-        self._accepted, self._taken = position, (chunk.subscription, chunk.steps)
+        self._accepted, self._taken = position, (chunk.subscription, chunk.steps, chunk.episodes)
         return Delivery(position, data, chunk)
 
     def trim(self, through: Position) -> None:

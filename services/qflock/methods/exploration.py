@@ -3,11 +3,11 @@
 import numpy as np
 
 from qflock.arrays import Array
-from qflock.methods.schedules import linear
+from qflock.methods.schedules import clock, linear
 from qflock.settings.schema import Settings
 
 
-def epsilons(settings: Settings, position: int) -> Array:
+def epsilons(settings: Settings, position: int, episodes: int = 0) -> Array:
     """ε for each of an actor's lanes, at a position in the run.
 
     The ladder is εᵢ = 0.4^(1 + 7i/(N−1)) (Horgan et al. 2018).
@@ -17,7 +17,7 @@ def epsilons(settings: Settings, position: int) -> Array:
         return np.ones(lanes)
     if plan.kind == "ladder":
         return np.power(0.4, np.linspace(1, 8, lanes))
-    return np.full(lanes, linear(plan.start, plan.end, plan.decay_steps, position))
+    return np.full(lanes, linear(plan.start, plan.end, plan.decay_steps, clock(settings, position, episodes)))
 
 
 def greedy(values: Array, allowed: Array) -> Array:

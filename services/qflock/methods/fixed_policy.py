@@ -39,7 +39,6 @@ def fixed_policy(job: Job, key: str) -> Chances:
 
 def _read(job: Job, key: str, given: Any) -> Chances:
     from qflock.policy import Policy
-    from qflock.results import load
 
     if given is None or given == "uniform":
         return lambda rows, allowed: np.ones(1)
@@ -47,11 +46,6 @@ def _read(job: Job, key: str, given: Any) -> Chances:
         raise BadInput(f"{key}: with frame_stack above 1 it can only be `uniform`")
     if isinstance(given, list):
         return _table(job, key, given)
-    if isinstance(given, str):
-        try:
-            given = load(given)
-        except BadInput as error:
-            raise BadInput(f"{key}: expected `uniform`, probabilities or a trained run, but {error}") from error
     if isinstance(given, Policy):
         theirs = given.job
         if theirs.predicts or theirs.settings.frame_stack > 1 or not theirs.task.fits(job.task):

@@ -13,6 +13,11 @@ def linear(start: float, end: float, span: int, position: Any) -> Any:
     return np.interp(position, (0, span), (start, end))
 
 
+def clock(settings: Settings, steps: int | Array, episodes: int) -> int | Array:
+    """Where the schedules stand."""
+    return episodes if settings.schedules_count == "episodes" else steps
+
+
 def learning_rate(settings: Settings, position: int | Array) -> Any:
     """α at one position in the run, or at many. Robbins–Monro is α / (1 + t / decay_steps)."""
     plan = settings.optimizer

@@ -1,7 +1,7 @@
 """Fills in the settings that the user left out, and refuses those that cannot work together."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from qflock import methods
@@ -19,13 +19,24 @@ _ATARI = {"frame_stack": 4, "clip_rewards": True, "eval.episodes": 10}
 def resolve(given: Mapping[str, Any], task: Task) -> Job:
     """The job for these settings. Each layer of defaults is worked out from the ones before it."""
     algorithm = methods.find(validate(given).algo)
+    chosen = _flattened(given)
     defaults: dict[str, Any] = merge(_ATARI if task.atari else {}, algorithm.fixed)
+    if "envs_per_actor" in given:  # The environment may be costly, or allow only so many copies.
+        defaults = merge(defaults, {"eval.envs": given["envs_per_actor"]})
     for layer in (*algorithm.defaults, _chunks, _budget):
         defaults = merge(defaults, layer(Job(validate(merge(defaults, given)), task)))
     unused = _unused(Job(validate(merge(defaults, given)), task))
     job = Job(validate(merge(defaults, unused, given)), task)
-    check(job)
+    # A stored config.yaml names every setting. Anywhere else, naming one means that it should matter.
+    check(job, () if all(key in chosen or field.exclude for key, field in FIELDS.items()) else chosen)
     return job
+
+
+def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
+    inner = {
+        f"{key}.{name}": value for key, group in given.items() if key not in FIELDS for name, value in group.items()
+    }
+    return {**given, **inner}
 
 
 def _unused(job: Job) -> dict[str, Any]:
@@ -52,6 +63,18 @@ def _budget(job: Job) -> dict[str, Any]:
     }
 
 
+def _hint(key: str, settings: Settings) -> str:
+    """The other setting that makes this one idle, if there is one."""
+    deciders = {
+        "features": "features.kind",
+        "hidden_sizes": "model",
+        "solver.ridge": "solver.kind",
+        "exploration": "behaviour" if settings.behaviour is not None else None,
+    }
+    decider = deciders.get(key) or deciders.get(key.partition(".")[0])
+    return f" when {decider} is {settings[decider]!r}" if decider and settings.algo != "dqn" else ""
+
+
 def usual_window(settings: Settings) -> int:
     """Two chunks an actor: one to collect while the learner trains on the other.
 
@@ -61,11 +84,11 @@ def usual_window(settings: Settings) -> int:
     return 2 * actors * settings.envs_per_actor * settings.chunk_length
 
 
-def check(job: Job) -> None:
+def check(job: Job, chosen: Collection[str] = ()) -> None:
     settings = job.settings
     for key, value in _unused(job).items():
-        if settings[key] != value:
-            raise BadInput(f"{key}: {settings.algo} does not use this setting")
+        if settings[key] != value or (key in chosen and key not in methods.find(settings.algo).fixed):
+            raise BadInput(f"{key}: {settings.algo} does not use this setting{_hint(key, settings)}")
     if settings.preset and settings.algo != "dqn":
         raise BadInput(f"preset: {settings.preset} is an agent of dqn, not of {settings.algo}")
     methods.find(settings.algo).check(job)

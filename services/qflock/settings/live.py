@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+import qflock
 from qflock.errors import BadInput
 from qflock.settings.reading import merge
 from qflock.settings.schema import FIELDS, Settings, validate
 
 PLACEHOLDER = "<live object>"
+SAVED_POLICY = "<copied into this run>"
 _TUPLE = "<tuple>"
 
 
@@ -19,12 +21,19 @@ def storable(settings: Settings) -> dict[str, Any]:
     """The settings as plain data, with a placeholder for each one that holds a live object."""
     values = {key: settings[key] for key, field in FIELDS.items() if not field.exclude}
     arguments = {name: _packed(value) for name, value in settings.env_kwargs.items()}
-    values |= dict.fromkeys(live_objects(settings), PLACEHOLDER)
+    values |= {
+        key: SAVED_POLICY if is_saved_policy(value) else PLACEHOLDER for key, value in live_objects(settings).items()
+    }
     return merge(values | {"env_kwargs": {name: v if _is_plain(v) else PLACEHOLDER for name, v in arguments.items()}})
 
 
 def live_objects(settings: Settings) -> dict[str, Any]:
     return {key: settings[key] for key in FIELDS if not _is_plain(settings[key])}
+
+
+def is_saved_policy(value: Any) -> bool:
+    """Whether it is a trained policy that can be stored whole."""
+    return isinstance(value, qflock.Policy) and not {"features.kind", "network"} & set(live_objects(value.job.settings))
 
 
 def restore(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
@@ -82,6 +91,8 @@ def _unpacked(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, qflock.Run):
+        return value.policy
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):

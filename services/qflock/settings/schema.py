@@ -98,6 +98,10 @@ class FeatureSettings(Group):
     joint: bool = False
     """Your own features are x(s, a), and take the action as a second argument."""
 
+    @property
+    def is_own(self) -> bool:
+        return self.kind is not None and (not isinstance(self.kind, str) or ":" in self.kind)
+
 
 class SolverSettings(Group):
     kind: Literal["least-squares", "plain", "ridge", "damped", "incremental"] = "least-squares"
@@ -120,6 +124,8 @@ class Evaluation(Group):
     """Episodes in each evaluation. 0 turns evaluation off."""
     every_steps: Positive | None = 10_000
     """Least number of steps between greedy evaluations during training; null for none."""
+    envs: Positive = 20
+    """Most environments that an evaluation makes. If you set `envs_per_actor`, it follows that."""
     epsilon: Share = 0.0
     """ε for the final score and `qflock eval`."""
     max_episode_steps: Positive | None = None
@@ -229,6 +235,8 @@ class Settings(Group):
     """β, gradient TD's second step size. It follows the same schedule as the first."""
     solver: SolverSettings = SolverSettings()
     averager: AveragerSettings = AveragerSettings()
+    schedules_count: Literal["steps", "episodes"] = "steps"
+    """What `exploration.decay_steps` and `optimizer.decay_steps` count."""
     round_steps: Positive = 10_000
     """Steps that `lspi` and `fitted-q` collect with one policy before they iterate."""
     max_iterations: Positive = 20

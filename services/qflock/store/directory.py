@@ -12,7 +12,7 @@ from qflock.errors import BadInput
 from qflock.experience.chunk import Chunk
 from qflock.job import Job, Task
 from qflock.settings.reading import from_file
-from qflock.store import files, segments
+from qflock.store import files, given, segments
 from qflock.store.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,8 @@ class RunDirectory:
         self.experience_folder = self.path / "experience"
 
     def parts(self) -> list[Path]:
-        return [path for path in vars(self).values() if path != self.path]
+        copies = [given.copy_path(self.path, key) for key in given.KEYS]
+        return [path for path in (*vars(self).values(), *copies) if path != self.path]
 
     def identity(self) -> tuple[str, Task]:
         """The run's name in the replay log, and its environment's spaces."""
@@ -41,12 +42,12 @@ class RunDirectory:
         return values["id"], Task.model_validate(values["task"])
 
     def config(self) -> dict[str, Any]:
-        return from_file(self.config_file)
+        return given.loaded(from_file(self.config_file), self.path)
 
     def policy(self) -> tuple[Job, Weights]:
         self.identity()
         weights, values = files.read_arrays(self.policy_file)
-        return Job.from_dict(values["job"]), weights
+        return Job.from_dict(values["job"] | {"settings": given.loaded(values["job"]["settings"], self.path)}), weights
 
     def metrics(self) -> list[dict[str, Any]]:
         *rows, _unfinished = self.metrics_file.read_bytes().split(b"\n")

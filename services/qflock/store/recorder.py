@@ -22,7 +22,7 @@ from qflock.experience.chunk import Position
 from qflock.job import Job
 from qflock.methods import Method
 from qflock.settings.live import storable
-from qflock.store import files, segments
+from qflock.store import files, given, segments
 from qflock.store.checkpoint import Checkpoint, Ledger
 from qflock.store.directory import RunDirectory
 
@@ -72,6 +72,7 @@ def initialised(directory: RunDirectory, job: Job) -> Iterator[None]:
         directory.experience_folder.mkdir()
         identity = {"format_version": files.FORMAT_VERSION, "id": uuid.uuid4().hex, "task": job.to_dict()["task"]}
         files.write_json(directory.identity_file, identity)
+        given.keep_copies(directory.path, job)
         yield
     finally:
         if not any(directory.checkpoint_folder.glob("*.safetensors")):
@@ -121,7 +122,7 @@ class Recorder:
         return oldest
 
     def save_policy(self, steps: int, weights: Weights) -> None:
-        files.write_arrays(self._directory.policy_file, weights, {"job": self._job.to_dict(), "steps": steps})
+        given.write_policy(self._directory.policy_file, self._job, weights, steps)
 
     def save_summary(self, summary: dict[str, Any]) -> None:
         files.write_json(self._directory.summary_file, summary)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17qflock/v1/learner.proto\x12\tqflock.v1\"*\n\x10SubscribeRequest\x12\x16\n\x0eqflock_version\x18\x01 \x01(\t\"\x95\x01\n\x11SubscribeResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x15.qflock.v1.AssignmentH\x00\x12%\n\x07weights\x18\x02 \x01(\x0b\x32\x12.qflock.v1.WeightsH\x00\x12!\n\x05grant\x18\x03 \x01(\x0b\x32\x10.qflock.v1.GrantH\x00\x42\t\n\x07message\"<\n\nAssignment\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x14\n\x0csubscription\x18\x02 \x01(\x04\x12\x0b\n\x03job\x18\x03 \x01(\t\"/\n\x07Weights\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\"(\n\x05Grant\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\x04\"\x1c\n\x0b\x46\x61ilRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\"\x0e\n\x0c\x46\x61ilResponse2\x93\x01\n\x0eLearnerService\x12H\n\tSubscribe\x12\x1b.qflock.v1.SubscribeRequest\x1a\x1c.qflock.v1.SubscribeResponse0\x01\x12\x37\n\x04\x46\x61il\x12\x16.qflock.v1.FailRequest\x1a\x17.qflock.v1.FailResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17qflock/v1/learner.proto\x12\tqflock.v1\"*\n\x10SubscribeRequest\x12\x16\n\x0eqflock_version\x18\x01 \x01(\t\"\x95\x01\n\x11SubscribeResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x15.qflock.v1.AssignmentH\x00\x12%\n\x07weights\x18\x02 \x01(\x0b\x32\x12.qflock.v1.WeightsH\x00\x12!\n\x05grant\x18\x03 \x01(\x0b\x32\x10.qflock.v1.GrantH\x00\x42\t\n\x07message\"<\n\nAssignment\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x14\n\x0csubscription\x18\x02 \x01(\x04\x12\x0b\n\x03job\x18\x03 \x01(\t\"/\n\x07Weights\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\":\n\x05Grant\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x03 \x01(\x04\"\x1c\n\x0b\x46\x61ilRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\"\x0e\n\x0c\x46\x61ilResponse2\x93\x01\n\x0eLearnerService\x12H\n\tSubscribe\x12\x1b.qflock.v1.SubscribeRequest\x1a\x1c.qflock.v1.SubscribeResponse0\x01\x12\x37\n\x04\x46\x61il\x12\x16.qflock.v1.FailRequest\x1a\x17.qflock.v1.FailResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,11 +40,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WEIGHTS']._serialized_start=296
   _globals['_WEIGHTS']._serialized_end=343
   _globals['_GRANT']._serialized_start=345
-  _globals['_GRANT']._serialized_end=385
-  _globals['_FAILREQUEST']._serialized_start=387
-  _globals['_FAILREQUEST']._serialized_end=415
-  _globals['_FAILRESPONSE']._serialized_start=417
-  _globals['_FAILRESPONSE']._serialized_end=431
-  _globals['_LEARNERSERVICE']._serialized_start=434
-  _globals['_LEARNERSERVICE']._serialized_end=581
+  _globals['_GRANT']._serialized_end=403
+  _globals['_FAILREQUEST']._serialized_start=405
+  _globals['_FAILREQUEST']._serialized_end=433
+  _globals['_FAILRESPONSE']._serialized_start=435
+  _globals['_FAILRESPONSE']._serialized_end=449
+  _globals['_LEARNERSERVICE']._serialized_start=452
+  _globals['_LEARNERSERVICE']._serialized_end=599
 # @@protoc_insertion_point(module_scope)

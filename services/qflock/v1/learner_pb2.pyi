@@ -40,12 +40,14 @@ class Weights(_message.Message):
     def __init__(self, version: _Optional[int] = ..., safetensors: _Optional[bytes] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("position", "steps")
+    __slots__ = ("position", "steps", "episodes")
     POSITION_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
     position: int
     steps: int
-    def __init__(self, position: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
+    episodes: int
+    def __init__(self, position: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ...) -> None: ...
 
 class FailRequest(_message.Message):
     __slots__ = ("cause",)

@@ -1,5 +1,6 @@
 """What every classical method does alike: frame chunks, count, report and checkpoint."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,6 +18,8 @@ from qflock.methods.classic.sweep import Traces, new_traces
 from qflock.problems.truth import find_truth
 from qflock.seeds import Use, stream
 
+logger = logging.getLogger(__name__)
+
 
 class Classic:
     """A subclass gives `absorb` and `weights`, and puts whatever must be saved in `arrays` and `values`."""
@@ -30,18 +33,29 @@ class Classic:
         self.memory_rows = 2 * job.settings.replay.capacity * remembers  # A step can take two rows.
         self._traces: dict[int, Traces] = {}
         self._most_lanes = job.settings.envs_per_actor  # A resumed log may hold chunks with more.
-        self.updates = self.samples = self.steps = 0
+        self.updates = self.samples = self.steps = self.episodes = 0
+        self._held = 0  # steps that wait for their episode's end
         self.arrays: Weights = {}  # restored in place
         self.values: dict[str, Any] = {}
         self.figures: dict[str, float] = {}  # for the next row of metrics
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         self.steps, self._most_lanes = steps, max(self._most_lanes, len(chunk.lane_rows))
-        if len((batch := self._frame(chunk)).steps.now):
+        batch = self._frame(chunk)
+        if len(batch.steps.now):
             self.absorb(batch, chunk.subscription)
+        self.episodes += chunk.episodes
+        self._held += chunk.steps - len(batch.steps.now)
+        if steps >= self.settings.steps and self._held > max(steps / 2, self._most_lanes):
+            logger.warning(
+                "%s could not use %d of the %d steps, since their episodes never ended. Set max_episode_steps.",
+                self.settings.algo,
+                self._held,
+                steps,
+            )
 
     def _frame(self, chunk: Chunk) -> Batch:
-        batch = self._framer(chunk, self.steps)
+        batch = self._framer(chunk, self.steps, self.episodes)
         if self.memory_rows and len(batch.steps.now):
             self.memory.add(self.memorable(batch))
         return batch
@@ -82,7 +96,7 @@ class Classic:
         return figures | ({"replay_size": len(self.memory)} if self.memory_rows else {})
 
     def state(self) -> State:
-        counts = {"updates": self.updates, "samples": self.samples, "steps": self.steps}
+        counts = {"updates": self.updates, "samples": self.samples, "steps": self.steps, "episodes": self.episodes}
         arrays = {name: np.array(array) for name, array in self.arrays.items()}
         return State(arrays, {**self.values, **counts, "rng": self.rng.bit_generator.state})
 
@@ -91,6 +105,7 @@ class Classic:
             array[...] = state.arrays[name]
         self.values = {name: state.values[name] for name in self.values}
         self.updates, self.samples, self.steps = (state.values[key] for key in ("updates", "samples", "steps"))
+        self.episodes = state.values["episodes"]
         self.rng.bit_generator.state = state.values["rng"]
         for chunk in recent:
             self._frame(chunk)

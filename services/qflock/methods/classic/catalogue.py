@@ -38,7 +38,9 @@ ENTRIES = {
     "replay-td": Entry("policy", _GRADIENT, (*_STEPPED, *_REPLAYED, "targets"), "td"),
     "lsmc": Entry("policy", ("linear",), ("solver.kind", "solver.ridge", "targets"), monte_carlo=True),
     "lstd": Entry("policy", ("linear",), ("solver.kind", "solver.ridge", "targets", "trace_decay", "trace")),
-    "batch-ls": Entry("policy", ("linear",), (*_STEPPED, *_REPLAYED, "solver", "targets")),
+    "batch-ls": Entry(
+        "policy", ("linear",), (*_STEPPED, *_REPLAYED, "solver.kind", "solver.ridge", "solver.rule", "targets")
+    ),
     "mc-control": Entry("own", _GRADIENT, (*_STEPPED, "offline"), "td", monte_carlo=True),
     "sarsa": Entry("own", _GRADIENT, _TRACED, "td"),
     "q-learning": Entry("greedy", _GRADIENT, (*_STEPPED, "offline", "trace_decay", "trace"), "td"),

@@ -27,6 +27,9 @@ def _shape(entry: Entry, job: Job) -> dict[str, Any]:
         values |= {"head": "state", "broadcast_period_updates": None}
     if settings.episodes:
         values |= {"steps": max(100_000, 10_000 * settings.episodes), "envs_per_actor": 1}
+        values["log_every_episodes"] = math.ceil(settings.episodes / 100)
+        if not any("decay_steps" in group.model_fields_set for group in (settings.exploration, settings.optimizer)):
+            values["schedules_count"] = "episodes"
     return values
 
 
@@ -49,7 +52,7 @@ def _features(entry: Entry, job: Job) -> dict[str, Any]:
 
 def _by_features(entry: Entry, job: Job) -> dict[str, Any]:
     settings, chosen = job.settings, job.settings.model_fields_set
-    if settings.algo == "lspi" and settings.features.kind == "tiles" and "solver" not in chosen:
+    if settings.algo == "lspi" and settings.features.kind == "tiles" and "kind" not in settings.solver.model_fields_set:
         # Tiles that were hardly seen get wild weights, which the greedy policy then seeks out.
         return {"solver": {"kind": "damped", "ridge": 1.0}}
     binary = settings.features.kind in _INDICATORS and settings.model == "linear"
@@ -62,7 +65,7 @@ def _step_size(entry: Entry, job: Job) -> dict[str, Any]:
     """A step size that the user gives is used as it is. The default is scaled, and settles."""
     settings, neural = job.settings, job.settings.model == "neural"
     optimizer: dict[str, Any] = {"kind": "adam" if neural else "sgd", "max_gradient_norm": None}
-    optimizer |= {"schedule": "constant", "decay_steps": _expected_steps(job)}
+    optimizer |= {"schedule": "constant", "decay_steps": _span(job)}
     if settings.algo == "batch-ls":
         rate = correction = 0.1
     elif "learning_rate" in settings.model_fields_set or not entry.rule:
@@ -70,7 +73,9 @@ def _step_size(entry: Entry, job: Job) -> dict[str, Any]:
     else:
         optimizer |= {"schedule": "linear", "final_rate_share": 0.02, "normalize": not neural, "average": job.predicts}
         rate = 0.003 if neural else _linear_rate(job)
-        correction = rate if neural or settings.algo == "gtd2" else rate / 4
+        # The correction slows learning, so it is kept slight unless the behaviour can make TD unstable.
+        unstable = settings.behaviour is not None and settings.features.kind != "table"
+        correction = rate if neural or settings.algo == "gtd2" else rate / (4 if unstable else 100)
     return {"optimizer": optimizer, "learning_rate": rate, "correction_rate": correction, "hidden_sizes": [32]}
 
 
@@ -93,9 +98,15 @@ def _linear_rate(job: Job) -> float:
     return rate
 
 
+def _span(job: Job) -> int:
+    """The budget, in what the schedules count."""
+    settings = job.settings
+    return settings.episodes if settings.episodes and settings.schedules_count == "episodes" else _expected_steps(job)
+
+
 def _expected_steps(job: Job) -> int:
     settings = job.settings
-    return min(settings.steps, 200 * settings.episodes) if settings.episodes else settings.steps
+    return min(settings.steps, 50 * settings.episodes) if settings.episodes else settings.steps
 
 
 def _collection(entry: Entry, job: Job) -> dict[str, Any]:
@@ -110,7 +121,7 @@ def _collection(entry: Entry, job: Job) -> dict[str, Any]:
         "chunk_length": 64 if job.predicts or in_rounds else 8 if settings.actors else 16,
         "exploration.start": 0.1 if generalises else 1.0,
         "exploration.end": 0.05 if entry.aim == "greedy" else 0.0,
-        "exploration.decay_steps": steps // 2,
+        "exploration.decay_steps": _span(job) // 2,
         "replay.capacity": max(100_000, min(settings.steps, 1_000_000)),
         "batch_size": 32 if entry.rule else 100,
         "samples_per_step": 1 if settings.model == "neural" else 4,

@@ -15,7 +15,7 @@ from qflock.methods.classic.steps import Aim, Batch, Steps, sum_backwards
 from qflock.methods.classic.stitching import Wait
 from qflock.methods.classic.sweep import Rule, Traces, sweep
 from qflock.methods.classic.vectors import new_sum
-from qflock.methods.schedules import learning_rate
+from qflock.methods.schedules import clock, learning_rate
 from qflock.settings.schema import Settings
 
 _RUNAWAY = 1e15  # An error this many times the rewards has lost them in its rounding.
@@ -78,7 +78,9 @@ class Incremental(Classic):
     def follow(self, batch: Batch, traces: Traces, positions: Array, share: float = 1.0) -> None:
         """Apply the rule to the steps, with a `share` of the step size at their positions in the run."""
         settings, model, steps = self.settings, self.q.bind(batch.observations), batch.steps
-        rates = share * np.broadcast_to(learning_rate(settings, positions), len(steps.now))
+        rates = share * np.broadcast_to(
+            learning_rate(settings, clock(settings, positions, self.episodes)), len(steps.now)
+        )
         if settings.optimizer.normalize and isinstance(model, Linear):
             rates /= self._largest_norm(model, steps)
         self._note("largest_reward", np.abs(steps.reward).max())
@@ -131,16 +133,7 @@ class Replayed(Incremental):
         super().__init__(job, rules.td, "policy", wait, remembers=True)
 
     def memorable(self, batch: Batch) -> Batch:
-        """With return targets a step leads straight to its episode's end, by all the rewards on the way."""
-        if self.settings.targets != "return":
-            return batch
-        steps = batch.steps
-        ends = np.flatnonzero(steps.last)
-        final = steps.select(ends[np.searchsorted(ends, np.arange(len(steps.now)))])
-        returns = sum_backwards(steps.weight * steps.reward, steps.carried())
-        discounts = sum_backwards(steps.weight * steps.discount * steps.last, steps.carried())
-        steps = steps.toward(returns)._replace(discount=discounts, then=final.then, onward=final.onward)
-        return Batch(batch.observations, steps)
+        return batch._replace(steps=batch.steps.to_ends()) if self.settings.targets == "return" else batch
 
     def absorb(self, batch: Batch, subscription: int) -> None:
         """The steps are in memory, which is all that they are for."""
@@ -152,4 +145,5 @@ class Replayed(Incremental):
             updates = self.updates - 1 - np.arange(len(batch.steps.now))[::-1] // settings.batch_size
             positions = settings.warmup_steps + updates * settings.batch_size / settings.samples_per_step
             self.follow(batch, self.traces_for(0, self.q.size), positions, 1 / settings.batch_size)
-        yield from ()
+            if settings.offline:  # Otherwise the fit would go unseen between two rows of metrics.
+                yield

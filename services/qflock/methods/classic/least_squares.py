@@ -18,7 +18,7 @@ from qflock.methods.classic.steps import Batch
 from qflock.methods.classic.stitching import Wait
 from qflock.methods.classic.sweep import trace_recorder
 from qflock.methods.classic.systems import Totals, system
-from qflock.methods.schedules import learning_rate
+from qflock.methods.schedules import clock, learning_rate
 
 
 class Solved(Classic):
@@ -58,7 +58,7 @@ class Solved(Classic):
 
 
 class LSTD(Solved):
-    """w = A⁻¹ b, with A = Σ z (x − γ x′)ᵀ and b = Σ z r. With λ = 1 and whole episodes it is LSMC."""
+    """w = A⁻¹ b, with A = Σ z (x − γ x′)ᵀ and b = Σ z r. For LSMC, A = Σ x xᵀ and b = Σ x G."""
 
     def __init__(self, job: Job, wait: Wait) -> None:
         super().__init__(job, wait)
@@ -66,7 +66,9 @@ class LSTD(Solved):
 
     def absorb(self, batch: Batch, subscription: int) -> None:
         model, steps, traces = self.q.bind(batch.observations), batch.steps, None
-        if self.settings.trace_decay:
+        if self.settings.algo == "lsmc":  # The same as λ = 1, but A stays as sparse as the features.
+            steps = steps if self.settings.targets == "oracle" else steps.to_ends()
+        elif self.settings.trace_decay:
             recorded = trace_recorder()(model, self._work, steps, self.traces_for(subscription, self.q.size))
             traces = scipy.sparse.csr_array(recorded, (len(steps.now), self.q.size))
         self.totals.add(*system(self.q, model, steps, traces))
@@ -83,15 +85,19 @@ class BatchLeastSquares(Solved):
         super().__init__(job, "nothing", remembers=True)
 
     def iterations(self, last: bool) -> Iterator[None]:
-        settings, weights = self.settings, self.q.weights
-        for observations, steps in self.minibatches(last):
-            model = self.q.bind(observations)
-            if settings.solver.rule == "average":
-                self.totals.add(*system(self.q, model, steps))
-                self.unsolved = True
-                continue
-            rate = learning_rate(settings, self.steps)
-            for minibatch in np.arange(len(steps.now)).reshape(-1, settings.batch_size):
-                solution = self.solver(*system(self.q, model, steps.select(minibatch)))
-                weights += rate * (solution - weights * (settings.solver.rule == "blend"))
+        for batch in self.minibatches(last):
+            self._follow(batch)
+            if self.settings.offline:  # Otherwise the fit would go unseen between two rows of metrics.
+                yield
         yield from super().iterations(last)
+
+    def _follow(self, batch: Batch) -> None:
+        settings, model, steps = self.settings, self.q.bind(batch.observations), batch.steps
+        if settings.solver.rule == "average":
+            self.totals.add(*system(self.q, model, steps))
+            self.unsolved = True
+            return
+        rate = learning_rate(settings, clock(settings, self.steps, self.episodes))
+        for minibatch in np.arange(len(steps.now)).reshape(-1, settings.batch_size):
+            solution = self.solver(*system(self.q, model, steps.select(minibatch)))
+            self.q.weights += rate * (solution - self.q.weights * (settings.solver.rule == "blend"))

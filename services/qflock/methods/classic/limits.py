@@ -10,6 +10,7 @@ from qflock.methods.classic.catalogue import Entry
 from qflock.methods.classic.linear import LinearQ, head_count
 from qflock.methods.features.basis import Basis
 from qflock.methods.features.building import build_basis
+from qflock.methods.features.kinds import KINDS
 from qflock.methods.fixed_policy import acting_policy, fixed_policy
 
 
@@ -19,9 +20,12 @@ def check(entry: Entry, job: Job) -> None:
     basis, memory = build_basis(job), psutil.virtual_memory().total
     if basis.joint and job.settings.head == "state":
         raise BadInput("head: joint features give action values; set head=action-in")
+    kind = job.settings.features.kind
+    if job.settings.trace == "replacing" and (kind == "wavelet" or (basis.dense and kind in tuple(KINDS))):
+        raise BadInput(f"trace: {kind} features are active everywhere, so a replacing trace would hold nothing")
     for what, size in _needs(entry, job, basis):
         if size > memory:
-            raise BadInput(f"{what} would take {size / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f} GB")
+            raise BadInput(f"{what} would take {size // 10**9:,} GB, and this machine has {memory / 1e9:,.0f} GB")
     # Each of these checks its own settings.
     if job.settings.model == "linear":
         LinearQ(job).initialise()
@@ -46,7 +50,7 @@ def _conflicts(entry: Entry, job: Job) -> Iterator[str]:
         yield "view: true-online is for linear models, online"
     if settings.trace == "replacing" and not (linear and settings.view == "backward"):
         yield "trace: replacing traces are for linear models, in the backward view"
-    if linear and "optimizer" in entry.keys and (optimizer.kind != "sgd" or optimizer.max_gradient_norm):
+    if linear and entry.rule and (optimizer.kind != "sgd" or optimizer.max_gradient_norm):
         yield "optimizer.kind, optimizer.max_gradient_norm: a linear model takes plain sgd"
     if optimizer.normalize and not linear:
         yield "optimizer.normalize: it is for linear models"

@@ -24,6 +24,8 @@ def fill_initial(weights: Array, job: Job) -> None:
     if (given := job.settings.initial_weights) is not None:
         try:
             weights[:] = given if isinstance(given, float) else np.reshape(np.array(given, float), len(weights))
+            if not np.isfinite(weights).all():
+                raise ValueError
         except (ValueError, TypeError):
             raise BadInput(f"initial_weights: expected one number, or {len(weights):,}") from None
 

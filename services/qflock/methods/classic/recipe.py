@@ -7,17 +7,34 @@ from qflock.job import Job
 from qflock.methods import Algorithm
 from qflock.methods.classic import catalogue, defaults, limits
 from qflock.methods.classic.catalogue import Entry
-
-_ACTING_KEYS = {"policy": ("policy", "behaviour"), "own": ("exploration",), "greedy": ("exploration", "behaviour")}
+from qflock.methods.features.kinds import OPTIONS
 
 
 def _uses(entry: Entry, job: Job) -> set[str]:
-    network = ("network", "hidden_sizes") if job.settings.model == "neural" else ()
-    return {"model", "head", "features", *entry.keys, *network, *_ACTING_KEYS[entry.aim]}
+    settings = job.settings
+    kind = settings.features.kind
+    options = OPTIONS.get(kind, ("joint",)) if isinstance(kind, str) else ("joint",)
+    keys = {"model", "head", "schedules_count", *entry.keys}
+    keys |= {f"features.{name}" for name in ("kind", "constant", *options)}
+    if settings.model == "neural":
+        keys |= {"network", "hidden_sizes"}
+    if entry.aim == "policy":
+        keys |= {"policy", "behaviour"}
+    elif entry.aim == "greedy":
+        keys.add("behaviour")
+    if entry.aim != "policy" and settings.behaviour is None:
+        keys.add("exploration")
+    if settings.solver.kind in ("least-squares", "plain"):
+        keys.discard("solver.ridge")
+    if settings.algo == "batch-ls" and settings.solver.rule == "average":
+        keys -= {"learning_rate", "optimizer", "initial_weights"}
+    if settings.targets == "oracle":
+        keys -= {"trace_decay", "trace", "view"}
+    return keys
 
 
 def _algorithm(entry: Entry) -> Algorithm:
-    fixed: dict[str, Any] = {"warmup_steps": 0}
+    fixed: dict[str, Any] = {"warmup_steps": 0, "n_step": 1}
     if entry.monte_carlo:
         fixed |= {"trace_decay": 1.0, "view": "forward" if entry.rule else "backward"}
     return Algorithm(

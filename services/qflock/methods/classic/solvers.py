@@ -56,37 +56,52 @@ def solve(a: Matrix, b: Array, ridge: float = 0, plain: bool = False) -> tuple[A
     if not np.isfinite(magnitudes.sum() + abs(b).sum()):
         return weights + np.nan, False
     a, b = a[used][:, used], b[used]
-    if scipy.sparse.issparse(a) and len(used) > _DENSE_LIMIT:
-        weights[used], deficient = _sparse(a.tocsc(), b, ridge)
-    else:
-        weights[used], deficient = _dense(a.toarray() if scipy.sparse.issparse(a) else a, b, ridge, plain)
-    return weights, (unused or deficient) and not ridge
+    if scipy.sparse.issparse(a) and len(used) <= _DENSE_LIMIT:
+        a = a.toarray()
+    if not ridge and (regular := _regular(a, b, plain)) is not None:
+        weights[used] = regular
+        return weights, unused
+    weights[used] = (
+        _sparse_least_norm(a.tocsc(), b, ridge) if scipy.sparse.issparse(a) else _dense_least_norm(a, b, ridge)
+    )
+    return weights, not ridge
 
 
-def _dense(a: Array, b: Array, ridge: float, plain: bool) -> tuple[Array, bool]:
-    size = len(b)
-    if plain:
-        with suppress(scipy.linalg.LinAlgError, scipy.linalg.LinAlgWarning), warnings.catch_warnings():
-            warnings.simplefilter("error", scipy.linalg.LinAlgWarning)
-            return scipy.linalg.solve(a, b), False
-    if ridge:
-        a, b = np.vstack([a, np.sqrt(ridge) * np.eye(size)]), np.append(b, np.zeros(size))
-    weights, _, rank, _ = scipy.linalg.lstsq(a, b, _RANK_TOLERANCE, lapack_driver="gelsy")  # pivoted QR
-    return weights, rank < size
-
-
-def _sparse(a: Matrix, b: Array, ridge: float) -> tuple[Array, bool]:
-    size, largest = len(b), abs(a).max()
-    identity = scipy.sparse.eye_array(size, format="csc")
-    if not ridge:
-        with suppress(RuntimeError):  # exactly singular
+def _regular(a: Matrix, b: Array, plain: bool) -> Array | None:
+    """The one solution, if there is one. A is scaled first, so that the features' units do not decide that."""
+    diagonal = abs(a.diagonal())
+    scale = 1 / np.sqrt(np.where(diagonal > _RANK_TOLERANCE * abs(a).sum(1), diagonal, abs(a).max()))
+    a, b = a * scale * scale[:, None], b * scale
+    # A singular A makes SuperLU raise RuntimeError, and `solve` the other two.
+    with suppress(RuntimeError, scipy.linalg.LinAlgError, scipy.linalg.LinAlgWarning), warnings.catch_warnings():
+        warnings.simplefilter("error", scipy.linalg.LinAlgWarning)
+        if scipy.sparse.issparse(a):
             # The nudge is within rounding. Without it SuperLU mishandles an empty row or column.
-            factors = scipy.sparse.linalg.splu(a + 1e-15 * largest * identity)
+            factors = scipy.sparse.linalg.splu((a + 1e-15 * scipy.sparse.eye_array(len(b))).tocsc())
             pivots = abs(factors.U.diagonal())
-            if pivots.min() > _RANK_TOLERANCE * pivots.max():
-                return factors.solve(b), False
+            return scale * factors.solve(b) if pivots.min() > _RANK_TOLERANCE * pivots.max() else None
+        if plain:
+            return np.asarray(scale * scipy.linalg.solve(a, b))
+        weights, rank = _pivoted_qr(a, b)
+        return scale * weights if rank == len(b) else None
+    return None
+
+
+def _pivoted_qr(a: Array, b: Array) -> tuple[Array, int]:
+    weights, _, rank, _ = scipy.linalg.lstsq(a, b, _RANK_TOLERANCE, lapack_driver="gelsy")
+    return weights, rank
+
+
+def _dense_least_norm(a: Array, b: Array, ridge: float) -> Array:
+    if ridge:
+        a, b = np.vstack([a, np.sqrt(ridge) * np.eye(len(b))]), np.append(b, np.zeros(len(b)))
+    return _pivoted_qr(a, b)[0]
+
+
+def _sparse_least_norm(a: Matrix, b: Array, ridge: float) -> Array:
+    size = len(b)
     # [[δI, A], [Aᵀ, −δI]] [r, w] = [b, 0] is the ridge problem for δ², and as δ → 0 the least-norm one.
-    delta = (np.sqrt(ridge) or 1e-7 * largest) * identity
+    delta = (np.sqrt(ridge) or 1e-7 * abs(a).max()) * scipy.sparse.eye_array(size)
     factors = scipy.sparse.linalg.splu(scipy.sparse.block_array([[delta, a], [a.T, -delta]], format="csc"))
 
     def refined(target: Array, times: int) -> Array:
@@ -96,4 +111,4 @@ def _sparse(a: Matrix, b: Array, ridge: float) -> tuple[Array, bool]:
         return weights
 
     # The part of b that no w can meet leaves rounding noise in w, so solve once more for the part that was met.
-    return refined(b, 1) if ridge else refined(a @ refined(b, 3), 3), True
+    return refined(b, 1) if ridge else refined(a @ refined(b, 3), 3)

@@ -46,6 +46,17 @@ class Steps(NamedTuple):
         zeros = np.zeros(len(targets))
         return self._replace(reward=targets, discount=zeros, carry=zeros, weight=zeros + 1)
 
+    def to_ends(self) -> "Steps":
+        """Each step leading straight to its episode's end, by all the rewards on the way. For whole episodes.
+
+        The discount that is left is 0, unless a time limit ended the episode.
+        """
+        ends = np.flatnonzero(self.last)
+        final = self.select(ends[np.searchsorted(ends, np.arange(len(self.now)))])
+        returns = sum_backwards(self.weight * self.reward, self.carried())
+        discounts = sum_backwards(self.weight * self.discount * self.last, self.carried())
+        return self.toward(returns)._replace(discount=discounts, then=final.then, onward=final.onward)
+
     def carried(self) -> Array:
         """How much of the next step's error counts towards each step's own, before λ. For whole episodes."""
         return np.asarray(self.weight * self.discount * ~self.last * np.append(self.carry[1:], 0))
@@ -80,7 +91,7 @@ class Framer:
         # On-policy, the action that was really taken next is a sample of the policy's.
         self._sampled = self._by_action and wait != "nothing" and aim != "greedy" and not off_policy
 
-    def __call__(self, chunk: Chunk, position: int) -> Batch:
+    def __call__(self, chunk: Chunk, position: int, episodes: int = 0) -> Batch:
         rows, lanes, now = self._stitcher.add(chunk)
         rows = rows._replace(masks=rows.masks[:, : self._actions])
         then, ones = now + 1, np.ones(len(now))
@@ -99,7 +110,7 @@ class Framer:
         if self._by_action and chances is not None:
             onward = chances[then]
         elif self._aim == "own":  # No action follows a time limit, so there the expectation stands in.
-            epsilon = epsilons(self._settings, position)[lanes[now] % self._settings.envs_per_actor]
+            epsilon = epsilons(self._settings, position, episodes)[lanes[now] % self._settings.envs_per_actor]
             onward, greed = allowed * (epsilon / allowed.sum(1))[:, None], 1 - epsilon
         if self._sampled:
             onward[~ended], greed[~ended] = next_actions[~ended, None] == np.arange(heads), 0

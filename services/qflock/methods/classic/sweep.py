@@ -111,6 +111,7 @@ def _sweeper(rule: Rule) -> Callable[..., Array]:
                     fade(work.change, 0.0)
         return seen
 
+    sweep.__qualname__ = f"sweep_{rule.__name__}"  # Cached functions of one name would clash when loaded together.
     return sweep
 
 

@@ -29,6 +29,8 @@ class Coordinates:
         if given := job.settings.features.bounds:
             if len(given) != self.count:
                 raise BadInput(f"features.bounds: expected {self.count} pairs or nulls, and got {len(given)}")
+            if any(pair and category for pair, category in zip(given, self.categories, strict=True)):
+                raise BadInput("features.bounds: a Discrete dimension has its own bounds, so give null for it")
             bounds = [mine or theirs for mine, theirs in zip(given, bounds, strict=True)]
             if any(low >= high for low, high in filter(None, given)):
                 raise BadInput(f"features.bounds: each pair is [low, high], with low below high (got {given})")

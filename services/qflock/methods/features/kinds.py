@@ -141,3 +141,12 @@ def _each(space: Coordinates, key: str, value: int | list[int]) -> list[int]:
 
 
 KINDS = {kind.__name__: kind for kind in (table, raw, aggregate, tiles, rbf, polynomial, fourier, wavelet)}
+# The `features` settings that each reads.
+OPTIONS = {
+    "table": ("bounds",),
+    "raw": ("bounds", "rescale"),
+    "aggregate": ("bounds", "bins"),
+    "tiles": ("bounds", "bins", "tilings"),
+    "rbf": ("bounds", "bins", "width"),
+    **dict.fromkeys(("polynomial", "fourier", "wavelet"), ("bounds", "degree")),
+}

@@ -76,6 +76,7 @@ solver:
 averager:
   trees: 20
   samples: 5
+schedules_count: steps
 round_steps: 10000
 max_iterations: 20
 actors: 0
@@ -89,6 +90,7 @@ learner_threads:
 eval:
   episodes: 2
   every_steps: 1000
+  envs: 16
   epsilon: 0.0
   max_episode_steps:
 checkpoint:

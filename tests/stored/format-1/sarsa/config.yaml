@@ -15,7 +15,7 @@ until_return:
 seed: 0
 gamma: 0.9
 clip_rewards: false
-n_step: 3
+n_step: 1
 double: false
 dueling: true
 loss: squared
@@ -77,6 +77,7 @@ solver:
 averager:
   trees: 20
   samples: 5
+schedules_count: steps
 round_steps: 10000
 max_iterations: 20
 actors: 0
@@ -90,6 +91,7 @@ learner_threads:
 eval:
   episodes: 2
   every_steps: 1000
+  envs: 16
   epsilon: 0.0
   max_episode_steps:
 checkpoint:
