@@ -121,7 +121,11 @@ def under_way(folder, *arguments):
     "number", [signal.SIGINT, *(pytest.param(n, marks=pytest.mark.full) for n in (signal.SIGTERM, signal.SIGHUP))]
 )
 def test_a_signal_saves_the_run_and_leaves_nothing(tmp_path, number):
-    process = under_way(tmp_path)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup the run would rightly ignore it.
+    try:
+        process = under_way(tmp_path)
+    finally:
+        signal.signal(signal.SIGHUP, before)
     assert len(survivors(tmp_path)) > 5
     process.send_signal(number)
     done = finish(process)
