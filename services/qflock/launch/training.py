@@ -92,12 +92,13 @@ def resume(
     stored = RunDirectory(directory)
     _, task = stored.identity()
     with recorder.locked(stored):
-        if swapped := [key for key in KEYS if key in settings and is_saved_policy(stored.config()[key])]:
+        config = stored.config()
+        if swapped := [key for key in KEYS if key in settings and is_saved_policy(config[key])]:
             raise BadInput(f"{swapped[0]}: this run keeps its own copy of the one that it began with")
         checkpoint, status = stored.latest_checkpoint(), (stored.summary() or {}).get("status")
         ledger, further_asked = checkpoint.ledger, bool({"steps", "episodes", "until_return"} & set(settings))
         reached = ledger.winner_steps is not None
-        job = Job(restore(stored.config(), _continuation(stored, reached and further_asked, settings)), task)
+        job = Job(restore(config, _continuation(config, reached and further_asked, settings)), task)
         refuse_changes(checkpoint.settings, job.settings, RESUME_KEYS)
         defaults.check(job)
         total, done = job.settings.steps, ledger.steps
@@ -111,11 +112,11 @@ def resume(
         return _run(matching_spec(job), job, lambda _: stored, checkpoint, callback, quiet, started)
 
 
-def _continuation(stored: RunDirectory, past_target: bool, given: Mapping[str, Any]) -> dict[str, Any]:
+def _continuation(config: Mapping[str, Any], past_target: bool, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, and those that follow from them."""
     implied: dict[str, Any] = {"until_return": None} if past_target else {}
     if {"actors", "envs_per_actor", "chunk_length"} & set(given):
-        implied["window_steps"] = defaults.usual_window(restore(stored.config(), given))
+        implied["window_steps"] = defaults.usual_window(restore(config, given))
     return merge(implied, given)
 
 
