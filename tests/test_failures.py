@@ -2,7 +2,6 @@
 
 import json
 import signal
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,12 +9,9 @@ import redis
 
 import qflock
 from qflock.experience import codec
-from qflock.learner.remote import RemoteFeed
-from qflock.replay.service import ReplayServer
-from qflock.store.checkpoint import Ledger
 from qflock.store.directory import RunDirectory
 from redis_server import free_port, running_redis
-from support import command, eventually, finish, job_for, start, survivors
+from support import command, eventually, finish, start, survivors
 
 FAULTY = ["probes:Faulty-v0", "--set", "eval.episodes=0", "--set"]
 
@@ -36,7 +32,7 @@ FAULTY = ["probes:Faulty-v0", "--set", "eval.episodes=0", "--set"]
             1,
             ["probes.py", "in move", "the gearbox seized"],
         ),
-        ([*FAULTY, "env_kwargs.fault=crash"], 1, ["an actor's process died"]),
+        ([*FAULTY, "env_kwargs.fault=crash", "--algo", "sarsa", "--actors", 1], 1, ["process died 5 times in a row"]),
     ],
     ids=lambda value: " ".join(map(str, value[-2:])) if isinstance(value, list) else None,
 )
@@ -89,15 +85,6 @@ def test_weights_that_overflow_are_never_sent_or_saved(train, tmp_path):
     assert all(np.isfinite(array).all() for array in qflock.load(tmp_path).weights.values())
 
 
-def test_a_gap_in_the_log_ends_the_run(redis_url):
-    _, job = job_for("CartPole-v1", redis=redis_url)
-    with closing(ReplayServer(redis_url, None)) as server, redis.from_url(redis_url) as client:
-        feed = RemoteFeed(job, "gappy", Ledger(), server.address())
-        client.xadd("qflock:{gappy}:log", {"chunk": b""}, id="1-3")
-        with closing(feed), pytest.raises(qflock.RunFailed, match="the replay log has lost 2 chunk"):
-            eventually(lambda: feed.take(0), 10)
-
-
 def test_a_folder_can_be_used_again_after_a_start_that_failed(train, tmp_path):
     with running_redis("--maxmemory", "1") as url, pytest.raises(qflock.RunFailed, match="maxmemory"):
         train("CartPole-v1", actors=1, redis=url, out=tmp_path)
@@ -111,7 +98,18 @@ def test_a_slow_environment_is_not_a_failure(train):
 
 
 def under_way(folder, *arguments):
-    process = start("train", "CartPole-v1", "--steps", 1e8, "--out", "run", *arguments, cwd=folder)
+    process = start(
+        "train",
+        "CartPole-v1",
+        "--steps",
+        1e8,
+        "--out",
+        "run",
+        "--set",
+        "checkpoint.every_seconds=600",
+        *arguments,
+        cwd=folder,
+    )
     metrics = folder / "run/metrics.jsonl"
     eventually(lambda: process.poll() is not None or (metrics.exists() and metrics.stat().st_size))
     return process
@@ -145,7 +143,7 @@ def test_after_sigkill_nothing_lingers_and_redis_gives_the_steps_back(tmp_path):
 
         stored, (log,) = RunDirectory(tmp_path / "run"), client.keys("*:log")
         assert stored.latest_checkpoint().ledger.steps == 0
-        logged = sum(codec.decode(fields[b"chunk"]).steps for _, fields in client.xrange(log))
+        logged = sum(codec.decode(fields[b"chunk"]).steps for _, fields in client.xrange(log) if b"chunk" in fields)
         done = command("resume", "run", "--steps", logged + 500, "--redis", url, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     steps = {1: 0, 2: 0}
@@ -154,9 +152,9 @@ def test_after_sigkill_nothing_lingers_and_redis_gives_the_steps_back(tmp_path):
     assert steps == {1: logged, 2: 500}
 
 
-def test_losing_redis_ends_the_run_with_a_checkpoint(tmp_path):
+def test_losing_redis_for_good_ends_the_run_with_a_checkpoint(tmp_path):
     with running_redis() as url:
-        process = under_way(tmp_path, "--redis", url)
+        process = under_way(tmp_path, "--redis", url, "--set", "outage_seconds=1")
     done = finish(process)
     assert done.returncode == 1
     assert "cannot use Redis" in done.stderr

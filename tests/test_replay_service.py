@@ -1,58 +1,26 @@
 """The same tests for both logs, through a real gRPC server."""
 
 import itertools
-import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 import redis
 
-from qflock import rpc
+from log_client import LogClient, refusal, replay_service
 from qflock.experience import codec
 from qflock.experience.chunk import subscription_id
-from qflock.replay.service import ReplayServer
 from qflock.v1 import replay_pb2 as pb
-from qflock.v1.replay_pb2_grpc import ReplayServiceStub
 from support import small_chunk
 
-
-class Client:
-    def __init__(self, stub):
-        self.stub, self.run = stub, uuid.uuid4().hex
-
-    def open(self, after_epoch=0):
-        opened = self.stub.Open(pb.OpenRequest(run=self.run, after_epoch=after_epoch))
-        return opened.epoch, (opened.last.epoch, opened.last.number)
-
-    def append(self, epoch, actor, sequence):
-        data = codec.encode(small_chunk(subscription_id(epoch, actor), sequence))
-        self.stub.Append(pb.AppendRequest(run=self.run, chunk=data))
-        return data
-
-    def follow(self, epoch=0, number=0):
-        stream = self.stub.Follow(pb.FollowRequest(run=self.run, after={"epoch": epoch, "number": number}), 30)
-        return ((e.position.epoch, e.position.number, e.chunk) for batch in stream for e in batch.entries)
-
-    def trim(self, epoch, *through):
-        position = pb.Position(epoch=through[0], number=through[1])
-        self.stub.Trim(pb.TrimRequest(run=self.run, epoch=epoch, through=position))
-
-    def close(self, epoch):
-        self.stub.Close(pb.CloseRequest(run=self.run, epoch=epoch))
+ABORTED = grpc.StatusCode.ABORTED
 
 
 @pytest.fixture(params=["embedded", "redis"])
 def log(request):
     url = request.getfixturevalue("redis_url") if request.param == "redis" else None
-    with closing(ReplayServer(url, None)) as server, rpc.channel(server.address()) as channel:
-        yield Client(ReplayServiceStub(channel))
-
-
-def refusal(call, *arguments):
-    with pytest.raises(grpc.RpcError) as caught:
-        call(*arguments)
-    return caught.value.code()
+    with replay_service(url) as peer, peer.channel() as channel:
+        yield LogClient(channel)
 
 
 def test_followers_get_every_chunk_in_order(log):
@@ -73,8 +41,8 @@ def test_a_new_epoch_shuts_out_the_old_and_keeps_its_chunks(log):
     log.open()
     old = log.append(1, 0, 0)
     assert log.open() == (2, (1, 1))
-    for stale in [(log.append, 1, 0, 1), (log.trim, 1, 1, 1), (log.close, 1)]:
-        assert refusal(*stale) == grpc.StatusCode.ABORTED
+    for stale in [(log.append, 1, 0, 1), (log.trim, 1, 1, 1), (log.close, 1), (log.seal, 1, 0)]:
+        assert refusal(*stale) == ABORTED
     new = log.append(2, 0, 0)
     assert list(itertools.islice(log.follow(), 2)) == [(1, 1, old), (2, 1, new)]
     assert log.open(after_epoch=7) == (8, (2, 1))
@@ -88,10 +56,10 @@ def test_trimming_drops_entries_through_a_position(log):
 
 
 def test_runs_do_not_see_each_other(log):
-    other = Client(log.stub)
+    other = LogClient(log.channel)
     log.open(), other.open()
     log.append(1, 0, 0)
-    theirs = other.append(1, 0, 5)
+    theirs = other.append(1, 5, 0)
     assert next(other.follow()) == (1, 1, theirs)
 
 
@@ -112,5 +80,47 @@ def test_a_closed_log_expires_unless_it_is_opened_again(log, redis_url):
         keys = client.keys(f"*{log.run}*")
         log.close(1)
         assert [0 < client.ttl(key) <= 600 for key in keys] == [True, True]
+        assert refusal(log.append, 1, 0, 1) == ABORTED  # A late chunk would put the expiry off.
         log.open()
-        assert [client.ttl(key) for key in keys] == [-1, -1]
+        assert [6 < client.ttl(key) / 86_400 <= 7 for key in keys] == [True, True]
+
+
+def test_nothing_follows_a_seal_and_no_chunk_is_skipped(log):
+    log.open()
+    sent = log.append(1, 0, 0)
+    assert refusal(log.append, 1, 0, 2) == ABORTED
+    log.seal(1, 0), log.seal(1, 0), log.seal(1, 1)
+    assert refusal(log.append, 1, 0, 1) == refusal(log.append, 1, 1, 0) == ABORTED
+    last = log.append(1, 2, 0)
+    contents = [sent, subscription_id(1, 0), subscription_id(1, 1), last]
+    assert [content for *_, content in itertools.islice(log.follow(), 4)] == contents
+
+
+def test_only_the_learner_that_started_last_can_open_again(log):
+    assert log.open(learner="old")[0] == 1
+    following = log.follow()
+    assert log.open(1, learner="old", first_epoch=1)[0] == 2
+    assert refusal(next, following) == ABORTED
+    assert log.open(learner="new")[0] == 3
+    assert refusal(log.open, 2, "old", 1) == refusal(log.open, 99, "old", 1) == ABORTED
+    assert log.open(learner="new")[0] == 4  # Its own first call, which had been given up for lost.
+    assert log.open(4, learner="new", first_epoch=3)[0] == 5
+
+
+def test_after_a_wipe_the_newer_learner_wins_whichever_comes_back_first(log):
+    assert log.open(9, learner="old", first_epoch=2)[0] == 10
+    assert log.open(5, learner="new", first_epoch=5)[0] == 11
+    assert refusal(log.open, 10, "old", 2) == ABORTED
+
+
+def test_hundreds_of_actors_can_append_at_once(log):
+    log.open()
+    with ThreadPoolExecutor(300) as actors:
+        sent = set(actors.map(lambda actor: log.append(1, actor, 0), range(300)))
+    assert {content for *_, content in itertools.islice(log.follow(), 300)} == sent
+
+
+@pytest.mark.parametrize("name", ["", "a}:log", "x" * 65, "a b"])
+def test_a_runs_name_cannot_reach_into_other_keys(log, name):
+    log.run = name
+    assert refusal(log.open) == grpc.StatusCode.INVALID_ARGUMENT

@@ -6,16 +6,18 @@ from contextlib import contextmanager
 from prometheus_client import CollectorRegistry, start_http_server
 
 from qflock.errors import BadInput
+from qflock.rpc.address import Address
 
 
 @contextmanager
-def exported(registry: CollectorRegistry, port: int | None) -> Iterator[None]:
-    """Answer scrapes on a loopback port while the block runs. Without a port, open nothing."""
-    if port is None:
+def exported(registry: CollectorRegistry, address: Address) -> Iterator[None]:
+    """Answer scrapes while the block runs. For port 0, open nothing."""
+    host, port = address
+    if not port:
         yield
         return
     try:
-        server, _ = start_http_server(port, "127.0.0.1", registry)
+        server, _ = start_http_server(port, host, registry)
     except OSError as error:
         raise BadInput(f"metrics_port: cannot listen on port {port}: {error.strerror}") from error
     with server:

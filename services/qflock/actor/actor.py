@@ -19,16 +19,19 @@ from qflock.seeds import Use, draw_seeds, stream
 class Actor:
     def __init__(self, spec: EnvSpec, job: Job, subscription: int) -> None:
         self._settings = settings = job.settings
-        self._subscription = subscription
-        self._rng = stream(settings.seed, Use.ACTOR, subscription)
         self._lanes = Lanes(spec, job, settings.envs_per_actor)
         self._q = job.q_function()
         self._fixed = acting_policy(job)
         self._by_episode = bool(settings.episodes or settings.log_every_episodes)
-        self._weights_version = self._sequence = 0
-        self._needs_reset = True
+        self._weights_version = 0
         self._returns = np.zeros(settings.envs_per_actor)
         self._lengths = np.zeros(settings.envs_per_actor, np.int64)
+        self.rejoin(subscription)
+
+    def rejoin(self, subscription: int) -> None:
+        """Go on under another subscription, with new episodes on its own seeds."""
+        self._subscription, self._sequence, self._needs_reset = subscription, 0, True
+        self._rng = stream(self._settings.seed, Use.ACTOR, subscription)
         self._pending: list[tuple[Array, Rows]] = []  # rows since the last chunk, with their lanes
         self.counters = Counters()
 

@@ -1,95 +1,121 @@
-"""Runs an actor for a learner and a replay service, over gRPC."""
+"""Runs an actor for a learner and a replay service, over gRPC. It outlasts both, and any break in between."""
 
-import json
-import queue
-import threading
+import logging
 import time
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
-import safetensors.numpy
 from gymnasium.envs.registration import EnvSpec
 
-from qflock import __version__, rpc
+from qflock import __version__, handover
 from qflock.actor.actor import Actor
-from qflock.errors import RunFailed, explain
-from qflock.experience import codec
-from qflock.experience.chunk import Chunk
-from qflock.job import Job
-from qflock.v1 import learner_pb2, learner_pb2_grpc, replay_pb2, replay_pb2_grpc
+from qflock.actor.stay import JobOver, Stay
+from qflock.envs.describing import matching_spec
+from qflock.errors import BadInput, EnvironmentFailed, explain
+from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Outage, Peer, is_serving
+from qflock.v1 import learner_pb2 as pb
+from qflock.v1.learner_pb2_grpc import LearnerServiceStub
+from qflock.v1.replay_pb2_grpc import ReplayServiceStub
 
-_PATIENCE_SECONDS = 1.0  # A slow environment's steps are sent this often.
+T = TypeVar("T")
 
-
-class Inbox:
-    """Reads the learner's stream in the background, keeping every grant and only the newest weights."""
-
-    def __init__(self, stream: Iterator[learner_pb2.SubscribeResponse]) -> None:
-        self.weights = learner_pb2.Weights()
-        self.closed = False
-        self._grants: queue.SimpleQueue[learner_pb2.Grant | None] = queue.SimpleQueue()
-        threading.Thread(target=self._read, args=(stream,), daemon=True).start()
-
-    def _read(self, stream: Iterator[learner_pb2.SubscribeResponse]) -> None:
-        with suppress(grpc.RpcError):  # However the stream ends, the stay is over.
-            for message in stream:
-                if message.HasField("weights"):
-                    self.weights = message.weights
-                else:
-                    self._grants.put(message.grant)
-        self.closed = True
-        self._grants.put(None)
-
-    def grants(self) -> Iterator[learner_pb2.Grant]:
-        return iter(self._grants.get, None)
+_CAUSE_CHARACTERS = 100_000
+_IDLE_SECONDS = 1.0
+logger = logging.getLogger(__name__)
 
 
-def work(learner_address: str, replay_address: str, spec: EnvSpec, live: Mapping[str, Any]) -> None:
-    """Collect until the learner ends the subscription. Any error goes to the learner, and ends its run."""
-    with rpc.channel(learner_address) as to_learner, rpc.channel(replay_address) as to_replay:
-        learner = learner_pb2_grpc.LearnerServiceStub(to_learner)
-        replay = replay_pb2_grpc.ReplayServiceStub(to_replay)
-        stream = learner.Subscribe(learner_pb2.SubscribeRequest(qflock_version=__version__))
+class Brought(NamedTuple):
+    """What a launcher can give its own actors, and gRPC cannot."""
+
+    spec: EnvSpec
+    live: Mapping[str, Any]
+
+
+class Client:
+    def __init__(self, learner: Peer, replay: Peer, brought: Brought | None = None) -> None:
+        self._learner_peer, self._replay_peer, self._brought = learner, replay, brought
+        self._to_learner, self._to_replay = learner.channel(), replay.channel()
+        self._learner, self._replay = LearnerServiceStub(self._to_learner), ReplayServiceStub(self._to_replay)
+        self._replay_outage = Outage(replay)
+
+    def serve(self) -> None:
+        """Work on one job after another."""
+        while True:
+            self.work()
+            time.sleep(_IDLE_SECONDS)
+
+    def work(self) -> None:
+        """Wait for a job, and collect until it is over. What is wrong with this actor alone is raised here."""
+        with suppress(JobOver), ExitStack() as stack:
+            request = pb.GetJobRequest(qflock_version=__version__)
+            offer = self._insist(lambda: self._learner.GetJob(request, CALL_SECONDS))
+            logger.info("Joining run %s.", offer.run)
+            stack.callback(logger.info, "Leaving run %s.", offer.run)
+            actor = None
+            while True:
+                with ExitStack() as stay:  # It lasts until any error is told, so that the run cannot end first.
+                    try:
+                        actor = actor or stack.enter_context(closing(self._make_actor(offer)))
+                        stay.enter_context(closing(visit := self._subscribe(offer)))
+                        visit.collect(actor)
+                    except (BadInput, JobOver):
+                        raise
+                    except Exception as error:
+                        self._report(offer, error)
+                time.sleep(RETRY_SECONDS)
+
+    def _make_actor(self, offer: pb.GetJobResponse) -> Actor:
+        job = handover.unpack(offer, self._brought.live if self._brought else {})
+        return Actor(self._brought.spec if self._brought else matching_spec(job), job, 0)
+
+    def _subscribe(self, offer: pb.GetJobResponse) -> Stay:
+        def subscribe() -> Stay | None:
+            if not self._replay_is_ready():  # Credit that cannot be spent would hold the other actors up.
+                self._learner.GetJob(pb.GetJobRequest(qflock_version=__version__), CALL_SECONDS)  # It may be over.
+                return None
+            stream = self._learner.Subscribe(pb.SubscribeRequest(digest=offer.digest))
+            return Stay(stream, offer.run, self._replay, self._replay_peer)
+
+        return self._insist(subscribe)
+
+    def _replay_is_ready(self) -> bool:
         try:
-            assignment = next(stream).assignment
+            if is_serving(self._to_replay, ready=True):
+                self._replay_outage.end()
+                return True
+            self._replay_outage.note("it cannot use Redis")
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
-                raise RunFailed(error.details()) from None
-            return  # The run was over before this actor was ready.
-        inbox = Inbox(stream)
+            if refusal := self._replay_peer.refusal(error):
+                raise refusal from None
+            self._replay_outage.note(error.details())
+        return False
 
-        def report(error: Exception) -> None:
-            with suppress(grpc.RpcError):  # The learner may have gone already.
-                learner.Fail(learner_pb2.FailRequest(cause=explain(error)))
+    def _report(self, offer: pb.GetJobResponse, error: Exception) -> None:
+        logger.info("Telling the learner: %s", cause := explain(error))
+        environment = isinstance(error, EnvironmentFailed)
+        request = pb.FailRequest(digest=offer.digest, cause=cause[-_CAUSE_CHARACTERS:], environment=environment)
+        self._insist(lambda: self._learner.Fail(request, CALL_SECONDS))
+        if not environment:
+            raise JobOver
 
-        def send(chunk: Chunk) -> None:
+    def _insist(self, call: Callable[[], T | None]) -> T:
+        """Put a call to the learner until it has an answer."""
+        outage = Outage(self._learner_peer)
+        while True:
             try:
-                with rpc.calling("the replay service"):
-                    replay.Append(replay_pb2.AppendRequest(run=assignment.run, chunk=codec.encode(chunk)))
-            except Exception as error:
-                report(error)
+                if (answer := call()) is not None:
+                    outage.end()
+                    return answer
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.NOT_FOUND:
+                    raise JobOver from None
+                if refusal := self._learner_peer.refusal(error):
+                    raise BadInput(str(refusal)) from None
+                outage.note(error.details())
+            time.sleep(RETRY_SECONDS)
 
-        try:
-            job = Job.from_dict(json.loads(assignment.job), live)
-            with closing(Actor(spec, job, assignment.subscription)) as actor, ThreadPoolExecutor(1) as sender:
-                for chunk in _chunks(actor, inbox):
-                    sender.submit(send, chunk)  # Credit bounds this queue.
-        except Exception as error:
-            report(error)
-
-
-def _chunks(actor: Actor, inbox: Inbox) -> Iterator[Chunk]:
-    loaded, idle_since = None, time.perf_counter()
-    for grant in inbox.grants():
-        actor.counters.waiting_seconds += time.perf_counter() - idle_since
-        if (weights := inbox.weights) is not loaded:
-            actor.load(weights.version, safetensors.numpy.load(weights.safetensors))
-            loaded = weights
-        for chunk in actor.collect(grant.position, grant.steps, grant.episodes, _PATIENCE_SECONDS):
-            if inbox.closed:
-                return
-            yield chunk
-        idle_since = time.perf_counter()
+    def close(self) -> None:
+        self._to_learner.close()
+        self._to_replay.close()

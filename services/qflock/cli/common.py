@@ -14,10 +14,19 @@ import qflock
 
 # Numbers are taken as text and read as YAML, so that `1e6` means the same here as in a file.
 Directory = Annotated[Path, Argument(metavar="DIR", help="A run directory.")]
+Target = Annotated[str, Argument(metavar="TARGET", help="A Gymnasium id, module:Id, or a YAML file of settings.")]
+Algo = Annotated[
+    str | None, Option(metavar="NAME", help="The method: dqn, sarsa, td, lstd, lspi and more; see docs/methods.md.")
+]
+Preset = Annotated[str | None, Option(metavar="NAME", help="A published agent: nature.")]
+Steps = Annotated[str | None, Option(metavar="N", help="Agent actions to collect.")]
 Actors = Annotated[str | None, Option(metavar="K", help="Ray actors; 0 for lock-step in one process.")]
 Seed = Annotated[str | None, Option(metavar="S", help="Decides every random stream.")]
 Until = Annotated[str | None, Option(metavar="R", help="Stop once a greedy snapshot averages this return.")]
 Redis = Annotated[str | None, Option(metavar="URL", help="Keep the replay log in this Redis.")]
+RayAddress = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Place the actors on this Ray cluster: HOST:PORT, or auto.")
+]
 MetricsPort = Annotated[
     str | None,
     Option(metavar="PORT", help="Serve Prometheus metrics here, and the replay service's on the next."),
@@ -25,6 +34,7 @@ MetricsPort = Annotated[
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as replay.capacity=1e5.")
 ]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 
 
@@ -34,12 +44,12 @@ def number(key: str, text: str | None) -> Any:
     return None if text is None else from_assignment(f"{key}={text}")[key]
 
 
-def gathered(assignments: list[str] | None, numbers: dict[str, str | None], **texts: str | None) -> dict[str, Any]:
+def gathered(assignments: list[str] | None, numbers: dict[str, str | None], **plain: object) -> dict[str, Any]:
     from qflock.settings.reading import from_assignment, merge
     from qflock.settings.schema import refuse_unknown
 
     flags = {key: number(key, text) for key, text in numbers.items() if text is not None}
-    given = {key: value for key, value in texts.items() if value is not None}
+    given = {key: value for key, value in plain.items() if value is not None}
     settings = merge(*map(from_assignment, assignments or []), flags, given)
     refuse_unknown(settings)  # Such as `out`, which would be taken for the function's own argument.
     return settings

@@ -8,17 +8,24 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import qflock
+from qflock.cli import serve
 from qflock.cli.common import (
     Actors,
+    Algo,
+    AsJson,
     Assignments,
     Directory,
     MetricsPort,
+    Preset,
     Quiet,
+    RayAddress,
     Redis,
     Seed,
+    Steps,
+    Target,
     Until,
     gathered,
     number,
@@ -47,17 +54,15 @@ def main(
 
 @app.command()
 def train(
-    target: Annotated[str, Argument(metavar="TARGET", help="A Gymnasium id, module:Id, or a YAML file of settings.")],
-    algo: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The method: dqn, sarsa, td, lstd, lspi and more; see docs/methods.md."),
-    ] = None,
-    preset: Annotated[str | None, Option(metavar="NAME", help="A published agent: nature.")] = None,
-    steps: Annotated[str | None, Option(metavar="N", help="Agent actions to collect.")] = None,
+    target: Target,
+    algo: Algo = None,
+    preset: Preset = None,
+    steps: Steps = None,
     seed: Seed = None,
     actors: Actors = None,
     until_return: Until = None,
     redis: Redis = None,
+    ray_address: RayAddress = None,
     metrics_port: MetricsPort = None,
     assignments: Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run directory; by default under runs/.")] = None,
@@ -67,7 +72,12 @@ def train(
     with reporting(out):
         numbers = {"steps": steps, "seed": seed, "actors": actors, "until_return": until_return}
         settings = gathered(
-            assignments, numbers | {"metrics_port": metrics_port}, algo=algo, preset=preset, redis=redis
+            assignments,
+            numbers | {"metrics_port": metrics_port},
+            algo=algo,
+            preset=preset,
+            redis=redis,
+            ray_address=ray_address,
         )
         print_outcome(qflock.train(target, out=out, quiet=quiet, **settings))
 
@@ -79,6 +89,7 @@ def resume(
     actors: Actors = None,
     until_return: Until = None,
     redis: Redis = None,
+    ray_address: RayAddress = None,
     metrics_port: MetricsPort = None,
     assignments: Assignments = None,
     quiet: Quiet = False,
@@ -91,7 +102,11 @@ def resume(
             "until_return": until_return,
             "metrics_port": metrics_port,
         }
-        print_outcome(qflock.resume(directory, quiet=quiet, **gathered(assignments, numbers, redis=redis)))
+        print_outcome(
+            qflock.resume(
+                directory, quiet=quiet, **gathered(assignments, numbers, redis=redis, ray_address=ray_address)
+            )
+        )
 
 
 @app.command("eval")
@@ -100,7 +115,7 @@ def evaluate(
     episodes: Annotated[str | None, Option(metavar="N", help="By default, as in the run's evaluations.")] = None,
     seed: Seed = None,
     assignments: Assignments = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a run's saved policy on fresh seeds."""
     with reporting(directory), redirect_stdout(sys.stderr):  # An environment's prints stay out of the JSON.
@@ -113,3 +128,8 @@ def evaluate(
             f"Mean return {mean:.2f} over {len(returns)} episodes "
             f"(standard deviation {spread:.2f}, from {min(returns):g} to {max(returns):g})."
         )
+
+
+app.add_typer(serve.app, name="serve")
+app.command()(serve.status)
+app.command()(serve.health)

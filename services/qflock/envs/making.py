@@ -11,7 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator, parse_env_id
 
 import qflock.problems  # noqa: F401 (it registers them)
-from qflock.errors import BadInput, RunFailed, explain
+from qflock.errors import BadInput, EnvironmentFailed, RunFailed, explain
 from qflock.extending import find_class, import_for
 from qflock.settings.live import require_objects
 from qflock.settings.schema import Settings
@@ -29,7 +29,7 @@ def blaming_the_environment() -> Iterator[None]:
     except (BadInput, RunFailed):
         raise
     except (Exception, SystemExit) as error:
-        raise RunFailed(f"the environment raised an error:\n{explain(error)}") from error
+        raise EnvironmentFailed(f"the environment raised an error:\n{explain(error)}") from error
 
 
 def find_spec(settings: Settings) -> EnvSpec:

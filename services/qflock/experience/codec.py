@@ -11,10 +11,18 @@ from qflock.v1 import chunk_pb2
 
 FORMAT_VERSION = 1
 MAX_CHUNK_BYTES = 256 << 20  # decompressed
+MAX_HEADER_BYTES = 16 << 20  # all but the rows
+MAX_ENCODED_BYTES = MAX_CHUNK_BYTES + MAX_HEADER_BYTES + (2 << 20)  # Rows that do not compress grow a little.
+MAX_LANES = 4096
 
 
 class BadChunk(ValueError):
     pass
+
+
+def row_bytes(observation_bytes: int, actions: int) -> int:
+    """What a row counts towards the limit. In memory its mask has a byte for each action."""
+    return observation_bytes + EVENT.itemsize + actions
 
 
 def encode(chunk: Chunk) -> bytes:
@@ -37,6 +45,11 @@ def encode(chunk: Chunk) -> bytes:
 def decode(data: bytes) -> Chunk:
     """The chunk in `data`, whole, or else `BadChunk`."""
     try:
+        if (
+            len(data) > MAX_HEADER_BYTES
+            and len(data) - len(chunk_pb2.RowsOnly.FromString(data).rows) > MAX_HEADER_BYTES
+        ):
+            raise BadChunk(f"the chunk's header is too large; the limit is {MAX_HEADER_BYTES:,} bytes")
         message = chunk_pb2.Chunk.FromString(data)
         rows = _decompress(message)
     except (DecodeError, zstandard.ZstdError) as error:
@@ -61,17 +74,21 @@ def decode(data: bytes) -> Chunk:
 def _decompress(message: chunk_pb2.Chunk) -> Rows:
     if message.format_version != FORMAT_VERSION:
         raise BadChunk(f"the chunk has format {message.format_version}; this qflock reads {FORMAT_VERSION}")
+    if len(message.lane_rows) > MAX_LANES:
+        raise BadChunk(f"the chunk has {len(message.lane_rows):,} lanes; the limit is {MAX_LANES:,}")
     count = sum(message.lane_rows)
+    if max(len(message.counters.episode_returns), len(message.counters.episode_lengths)) > count:
+        raise BadChunk("the chunk counts more episodes than it has rows")
     widths = [message.observation_bytes, EVENT.itemsize, message.mask_bytes]
     size = count * sum(widths)
     if not count or not all(widths):
         raise BadChunk("the chunk is empty")
-    if size > MAX_CHUNK_BYTES:
-        raise BadChunk(f"the chunk expands to {size:,} bytes; the limit is {MAX_CHUNK_BYTES:,}")
+    if (expanded := count * row_bytes(message.observation_bytes, 8 * message.mask_bytes - 7)) > MAX_CHUNK_BYTES:
+        raise BadChunk(f"the chunk expands to {expanded:,} bytes; the limit is {MAX_CHUNK_BYTES:,}")
     # zstandard trusts the size that a frame declares, so compare it before any memory is taken.
     if zstandard.frame_content_size(message.rows) != size:
         raise BadChunk("the chunk's rows do not have the size that its header gives")
-    raw = np.frombuffer(zstandard.decompress(message.rows), np.uint8)
+    raw = np.frombuffer(zstandard.ZstdDecompressor().decompress(message.rows, allow_extra_data=False), np.uint8)
     observations, events, bits = np.split(raw, count * np.cumsum(widths[:2]))
     masks = np.unpackbits(bits.reshape(count, -1), axis=1).view(bool)
     return Rows(observations.reshape(count, -1), events.view(EVENT), masks)

@@ -23,10 +23,14 @@ from typing import IO, Any, NoReturn
 import cloudpickle
 import psutil
 
-from qflock.errors import BadInput, RunFailed, explain
+from qflock.errors import RunFailed, portable
 
 _GRACE_SECONDS = 1.5
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Died(RunFailed):
+    pass
 
 
 class Child:
@@ -43,7 +47,7 @@ class Child:
             + [str(Path(entry).absolute()) for entry in sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD,
+            env=os.environ | ONE_THREAD,
             process_group=0,  # Ctrl-C is for the parent, which saves its work before it ends the child.
         )
         self._line = ThreadPoolExecutor(1)
@@ -65,10 +69,14 @@ class Child:
             self._process.stdin.flush()
             result = pickle.load(self._process.stdout)
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
-            raise RunFailed(f"{self._name} died with exit status {self._process.wait()}") from None
+            self.outlive()
         if isinstance(result, Exception):
             raise result
         return result
+
+    def outlive(self) -> NoReturn:
+        """Wait for the child's end."""
+        raise Died(f"{self._name} died with exit status {self._process.wait()}") from None
 
     def dismiss(self) -> None:
         """Ask the child to end, without waiting."""
@@ -132,7 +140,7 @@ def _serve(parcels: queue.SimpleQueue[bytes | None], replies: IO[bytes]) -> None
                 else:
                     result = getattr(kept, name)(*arguments)
             except Exception as error:
-                result = (BadInput if isinstance(error, BadInput) else RunFailed)(explain(error))
+                result = portable(error)
             pickle.dump(result, replies)
             replies.flush()
     finally:

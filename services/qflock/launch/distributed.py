@@ -1,82 +1,143 @@
-"""Ray actors, the replay service and the evaluator, each in processes of their own."""
+"""Placements whose actors are in other processes: the command's own Ray actors, or whichever come."""
 
+import math
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 import cloudpickle
-import psutil
 from gymnasium.envs.registration import EnvSpec
 
+from qflock.access import Access
+from qflock.actor.client import Brought
 from qflock.errors import BadInput
 from qflock.job import Job
 from qflock.launch.child import Child
-from qflock.launch.local_ray import make_scratch
+from qflock.launch.deaths import QUICK_DEATHS
+from qflock.launch.flock import start_flock
+from qflock.launch.keeper import Keeper
 from qflock.learner.feed import Feed
 from qflock.learner.judge import Play
-from qflock.learner.remote import RemoteFeed
+from qflock.learner.remote import RemoteFeed, Wiring
+from qflock.rpc.address import LOOPBACK, Address
+from qflock.rpc.client import LEARNER, REPLAY, Peer
 from qflock.settings.live import live_objects
 from qflock.store.checkpoint import Ledger
 
 _CLOSING_SECONDS = 60
-_ACTOR_BYTES = 200e6  # The least that an actor's process takes.
 
 
-class Distributed:
+class _Remote:
+    """What the two have alike: a feed over gRPC, and an evaluator in a child process."""
+
+    metrics_host = LOOPBACK
+    _wiring: Wiring
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._stack = job, ExitStack()
+        self._keepers: list[Keeper] = []
+        self._evaluator: Keeper | None = None
+        self.play: Play | None = None
+        self.close = self._stack.close
+
+    def _keep(self, start: Callable[[], Child], spare_lives: int = 0) -> Keeper:
+        self._keepers.append(self._stack.enter_context(closing(Keeper(start, spare_lives))))
+        return self._keepers[-1]
+
+    def _start_evaluator(self, spec: EnvSpec) -> None:
+        settings = self._job.settings
+        if episodes := settings.eval.episodes:
+            start = partial(Child, "the evaluator", "qflock.evaluation:Evaluator", spec, self._job, episodes, nice=10)
+            self._evaluator = self._keep(start, settings.env_restarts)
+            self.play = partial(self._evaluator.call, "returns")
+
+    def ready(self) -> None:
+        """The feed waits for the replay service by itself."""
+
+    def connect(self, run: str, ledger: Ledger) -> Feed:
+        for keeper in self._keepers:
+            self._stack.callback(keeper.dismiss)  # So that they end side by side, once the feed has closed.
+        self._feed = self._stack.enter_context(closing(RemoteFeed(self._job, run, ledger, self._wiring)))
+        for keeper in self._keepers:
+            keeper.started.add_done_callback(self._watch)
+        return self._feed
+
+    def _watch(self, future: Future[Any]) -> None:
+        if not future.cancelled() and (error := future.exception()):
+            self._feed.put(error)
+
+    def finish(self) -> None:
+        self._feed.expire = True
+        self._feed.dismiss()
+        if self._evaluator:
+            wait([self._evaluator.call("close")], _CLOSING_SECONDS)
+
+
+class Served(_Remote):
+    """`serve learner`: the other roles are started, and restarted, by someone else."""
+
+    def __init__(self, listen: Address, replay: Peer, spec: EnvSpec, job: Job) -> None:
+        super().__init__(job)
+        self.metrics_host, self._wiring = listen.host, Wiring(listen, replay, 1, math.inf, lasting=True)
+        self._start_evaluator(spec)
+
+
+class Distributed(_Remote):
+    """`train` and `resume`: Ray actors and a replay service of the command's own."""
+
     def __init__(self, spec: EnvSpec, job: Job) -> None:
-        self._job, settings = job, job.settings
-        if (needed := settings.actors * _ACTOR_BYTES) > (memory := psutil.virtual_memory().total):
-            raise BadInput(
-                f"actors: {settings.actors} need at least {needed / 1e9:.0f} GB, "
-                f"and this machine has {memory / 1e9:.0f} GB"
-            )
+        super().__init__(job)
+        settings = job.settings
         try:
-            self._parcel = cloudpickle.dumps((spec, live_objects(settings)))
+            self._parcel = cloudpickle.dumps(Brought(spec, live_objects(settings)))
         except Exception as error:
             raise BadInput(
                 f"env: it cannot be sent to actors ({error}). Define it in a module, or use actors=0"
             ) from error
+        self._access = (Access.from_environment() if settings.ray_address else Access()).privately()
+        self._listen = Address()
+        self._flock = self._keep(partial(start_flock, settings.actors, settings.ray_address))
+        self._replay = None if settings.ray_address else self._keep(self._start_replay)
+        self._start_evaluator(spec)
 
-        self._stack, self._feed = ExitStack(), ExitStack()
-        self._children: list[Child] = []
-        scratch, port = make_scratch(), settings.metrics_port and settings.metrics_port + 1
-        self._flock = self._start("Ray", "qflock.launch.flock:Flock", scratch, settings.actors, scratch=scratch)
-        self._replay = self._start("the replay service", "qflock.replay.service:ReplayServer", settings.redis, port)
-        self.play: Play | None = None
-        if episodes := settings.eval.episodes:
-            evaluator = self._start("the evaluator", "qflock.evaluation:Evaluator", spec, job, episodes, nice=10)
-            self.play = partial(evaluator.call, "returns")
-
-    def _start(self, *arguments: Any, **options: Any) -> Child:
-        self._children.append(self._stack.enter_context(closing(Child(*arguments, **options))))
-        return self._children[-1]
+    def _start_replay(self) -> Child:
+        """After the first time it takes the same port, and waits for Redis."""
+        settings, listen = self._job.settings, self._listen
+        port = settings.metrics_port and settings.metrics_port + 1
+        arguments = (listen, self._access, settings.redis, Address(LOOPBACK, port or 0), bool(listen.port))
+        return Child(REPLAY, "qflock.replay.server:ReplayServer", *arguments)
 
     def ready(self) -> None:
-        self._replay_address: str = self._replay.call("address").result()
+        settings = self._job.settings
+        if not self._replay:
+            self._listen = Address(self._flock.call("host").result())
+            self._replay = self._keep(self._start_replay)
+        self._listen = self._replay.call("address").result()
+        self._wiring = Wiring(
+            Address(self._listen.host),
+            Peer(REPLAY, self._listen, self._access),
+            1 if settings.ray_address else settings.actors,
+            settings.outage_seconds,
+            lasting=bool(settings.redis),
+        )
 
     def connect(self, run: str, ledger: Ledger) -> Feed:
-        for child in self._children:
-            self._stack.callback(child.dismiss)  # So that they end side by side, once the feed has closed.
-        feed = self._feed.enter_context(closing(RemoteFeed(self._job, run, ledger, self._replay_address)))
-        self._stack.enter_context(self._feed)
-        self._actor_count = feed.actor_count
-
-        def watch(future: Future[Any]) -> None:
-            if not future.cancelled() and (error := future.exception()):
-                feed.fail(error)
-
-        self._work = self._flock.call("work", feed.address, self._replay_address, self._parcel)
-        self._work.add_done_callback(watch)
-        for child in self._children:
-            child.started.add_done_callback(watch)
+        feed = super().connect(run, ledger)
+        assert self._replay
+        self._feed.expire = True
+        self._replay.keep_alive().add_done_callback(self._watch)
+        learner, deaths = (
+            Peer(LEARNER, self._feed.address, self._access),
+            QUICK_DEATHS + self._job.settings.env_restarts,
+        )
+        self._work = self._flock.call("work", learner, self._wiring.replay, self._parcel, deaths)
+        self._work.add_done_callback(self._watch)
         return feed
 
     def finish(self) -> None:
-        joined = self._actor_count()
-        self._feed.close()
-        closings = [self._work] * bool(joined) + ([self._children[-1].call("close")] if self.play else [])
-        wait(closings, _CLOSING_SECONDS)
-
-    def close(self) -> None:
-        self._stack.close()
+        joined = self._feed.actor_count()
+        super().finish()
+        if joined:
+            wait([self._work], _CLOSING_SECONDS)

@@ -1,12 +1,16 @@
-"""The one way in which qflock starts Ray. Left to itself, Ray is not confined to this machine."""
+"""The one way in which qflock starts Ray, or joins one. Left to itself, Ray is not confined to this machine."""
 
 import logging
 import os
 import secrets
 import site
+import socket
 import sys
 import tempfile
 from pathlib import Path
+
+from qflock.errors import RunFailed
+from qflock.rpc.address import Address
 
 _LONGEST_SCRATCH = 36  # Ray adds about 70 bytes, and a Unix socket's path may have 107.
 
@@ -51,3 +55,28 @@ def start_ray(scratch: Path) -> None:
         _plasma_directory=str(scratch),  # /dev/shm may be smaller than that.
         _temp_dir=str(scratch),
     )
+
+
+def join_ray(address: str, actors: int) -> str:
+    """Join a running cluster from one of its nodes, starting nothing. Gives that node's address."""
+    if address != "auto":
+        try:  # Ray would keep trying for minutes.
+            socket.create_connection(Address.parse("ray_address", address), timeout=5).close()
+        except OSError as error:
+            raise RunFailed(f"ray_address: cannot reach {address}: {error}") from error
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise RunFailed(
+            f"ray_address: cannot join {address}; run qflock on one of its nodes. Ray says: {error}"
+        ) from None
+    if (cpus := int(ray.cluster_resources().get("CPU", 0))) < actors:
+        shortage = f"{actors} actors need a CPU each, and the Ray cluster has {cpus}"
+        if not cpus:
+            raise RunFailed(shortage)
+        logging.getLogger(__name__).warning("%s. The others join if it grows.", shortage)
+    host: str = ray.util.get_node_ip_address()
+    return host

@@ -9,25 +9,39 @@ from gymnasium.envs.registration import EnvSpec
 
 from qflock.actor.actor import Actor
 from qflock.arrays import Weights
+from qflock.errors import EnvironmentFailed
 from qflock.evaluation import Evaluator
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk, Position, subscription_id
 from qflock.job import Job
 from qflock.learner.credit import Credit
-from qflock.learner.feed import Delivery, Feed
+from qflock.learner.feed import Delivery, Feed, Status
 from qflock.learner.judge import Play
+from qflock.rpc.address import LOOPBACK
 from qflock.store.checkpoint import Ledger
 
 
 class LockStepFeed:
     def __init__(self, spec: EnvSpec, job: Job, ledger: Ledger) -> None:
-        self.epoch = ledger.epoch + 1
-        subscription = subscription_id(self.epoch, 0)
-        self._actor = Actor(spec, job, subscription)
-        self._credit = Credit(job.settings, ledger.steps, ledger.episodes)
-        self._credit.join(subscription)
-        self._collecting: Iterator[Chunk] = iter(())
+        self._settings, self._ledger = job.settings, ledger
+        ledger.epoch += 1
+        self._subscription = subscription_id(ledger.epoch, 0)
+        self._actor = Actor(spec, job, self._subscription)
+        self._entries = 0
+        self._departed: list[int] = []
+        self._join()
         self.close = self._actor.close
+
+    def _join(self) -> None:
+        self._credit = Credit(self._settings, self._ledger.steps, self._ledger.episodes)
+        self._credit.join(self._subscription)
+        self._collecting: Iterator[Chunk] = iter(())
+
+    def open(self, status: Status) -> None:
+        """Nobody can ask."""
+
+    def has_caught_up(self) -> bool:
+        return True
 
     def actor_count(self) -> int:
         return 1
@@ -36,6 +50,19 @@ class LockStepFeed:
         self._actor.load(version, weights)
 
     def take(self, limit: int) -> Delivery:
+        try:
+            chunk = self._collect(limit)
+        except EnvironmentFailed:
+            self._departed.append(self._subscription)
+            self._subscription += 1
+            self._actor.rejoin(self._subscription)
+            self._join()
+            raise
+        self._entries += 1
+        departed, self._departed = self._departed, []
+        return Delivery(Position(self._ledger.epoch, self._entries), codec.encode(chunk), chunk, departed)
+
+    def _collect(self, limit: int) -> Chunk:
         self._credit.limit = limit
         if not (chunk := next(self._collecting, None)):
             grant = self._credit.grant()
@@ -43,14 +70,15 @@ class LockStepFeed:
             self._collecting = self._actor.collect(grant.position, grant.steps, grant.episodes)
             chunk = next(self._collecting)
         self._credit.consume(chunk.subscription, chunk.steps, chunk.episodes)
-        data = codec.encode(chunk)
-        return Delivery(Position(self.epoch, chunk.sequence + 1), data, chunk)
+        return chunk
 
     def trim(self, through: Position) -> None:
         """There is no log."""
 
 
 class LockStep:
+    metrics_host = LOOPBACK
+
     def __init__(self, spec: EnvSpec, job: Job) -> None:
         self._spec, self._job = spec, job
         self._stack = ExitStack()
@@ -69,5 +97,8 @@ class LockStep:
 
     def _play(self, weights: Weights, rng: np.random.Generator, epsilon: float) -> Future[list[float]]:
         done: Future[list[float]] = Future()
-        done.set_result(self._evaluator.returns(weights, rng, epsilon))
+        try:
+            done.set_result(self._evaluator.returns(weights, rng, epsilon))
+        except EnvironmentFailed as error:
+            done.set_exception(error)
         return done

@@ -1,26 +1,36 @@
 """All that the learner knows of its actors. Each placement supplies one."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from qflock.arrays import Weights
 from qflock.experience.chunk import Chunk, Position
+
+Status: TypeAlias = Callable[[], dict[str, Any]]
 
 
 class Delivery(NamedTuple):
     position: Position
     data: bytes  # the chunk, encoded
     chunk: Chunk
+    departed: Sequence[int] = ()  # subscriptions that have ended since the last delivery
 
 
 class Feed(Protocol):
-    epoch: int
+    """It keeps the ledger's epoch. Once `take` has raised that, it must be checkpointed before the next `take`."""
+
+    def open(self, status: Status) -> None:
+        """Begin the first epoch. `status` is for whoever asks, and may be called from any thread."""
+
+    def has_caught_up(self) -> bool:
+        """Whether all that earlier epochs left in the log has been taken."""
 
     def actor_count(self) -> int: ...
 
     def publish(self, version: int, weights: Weights) -> None: ...
 
     def take(self, limit: int) -> Delivery | None:
-        """The next chunk, or None after a short wait.
+        """The next chunk, or None after a short wait. After `EnvironmentFailed` it can be called again.
 
         Asking marks the chunk before as consumed, and lets actors collect up to step `limit`.
         """

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from qflock.arrays import Weights
+from qflock.errors import EnvironmentFailed
+from qflock.learner.allowance import Allowance
 from qflock.seeds import Use, stream
 from qflock.settings.schema import Settings
 from qflock.store.checkpoint import Ledger
@@ -27,8 +29,10 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    def __init__(self, settings: Settings, ledger: Ledger, play: Play | None, winner: Snapshot | None) -> None:
-        self._settings, self._ledger, self._play = settings, ledger, play
+    def __init__(
+        self, settings: Settings, ledger: Ledger, play: Play | None, winner: Snapshot | None, allowance: Allowance
+    ) -> None:
+        self._settings, self._ledger, self._play, self._allowance = settings, ledger, play, allowance
         self._pending: tuple[Snapshot, Future[list[float]]] | None = None
         self.winner = winner
 
@@ -43,23 +47,36 @@ class Judge:
         return period is not None and steps > settings.warmup_steps and steps >= self._ledger.checked_at + period
 
     def submit(self, snapshot: Snapshot) -> None:
-        assert self._play
         self._ledger.checked_at = snapshot.steps
-        rng = stream(self._settings.seed, Use.CHECK, snapshot.steps)
-        self._pending = (snapshot, self._play(snapshot.weights, rng, 0.0))
+        self._pending = (snapshot, self._start(snapshot, Use.CHECK, 0.0))
+
+    def _start(self, snapshot: Snapshot, use: Use, epsilon: float) -> Future[list[float]]:
+        """After an error of the environment the seeds differ, since the same ones might bring it back."""
+        assert self._play
+        rng = stream(self._settings.seed, use, snapshot.steps + (self._allowance.used << 48))
+        return self._play(snapshot.weights, rng, epsilon)
+
+    def _mean(self, returns: Future[list[float]]) -> float | None:
+        try:
+            return fmean(returns.result())
+        except EnvironmentFailed as error:
+            self._allowance.spend(error)
+            return None
 
     def verdict(self, wait: bool = False) -> Verdict | None:
-        if not self._pending or not (wait or self._pending[1].done()):
-            return None
-        (snapshot, returns), self._pending = self._pending, None
-        mean, target = fmean(returns.result()), self._settings.until_return
-        if target is not None and mean >= target:
-            self.winner, self._ledger.winner_steps = snapshot, snapshot.steps
-        return Verdict(snapshot, mean)
+        while self._pending and (wait or self._pending[1].done()):
+            (snapshot, returns), self._pending = self._pending, None
+            if (mean := self._mean(returns)) is None:
+                self.submit(snapshot)
+                continue
+            if (target := self._settings.until_return) is not None and mean >= target:
+                self.winner, self._ledger.winner_steps = snapshot, snapshot.steps
+            return Verdict(snapshot, mean)
+        return None
 
     def final_score(self, snapshot: Snapshot) -> float | None:
         """The saved policy's mean return, on seeds that played no part in choosing it."""
-        if not self._play:
-            return None
-        rng = stream(self._settings.seed, Use.FINAL_SCORE, snapshot.steps)
-        return fmean(self._play(snapshot.weights, rng, self._settings.eval.epsilon).result())
+        mean = None
+        while self._play and mean is None:
+            mean = self._mean(self._start(snapshot, Use.FINAL_SCORE, self._settings.eval.epsilon))
+        return mean

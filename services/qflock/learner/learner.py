@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from qflock.errors import RunFailed, explain
+from qflock.errors import EnvironmentFailed, Fenced, RunFailed, explain
 from qflock.interrupts import Interrupts
 from qflock.job import Job
+from qflock.learner.allowance import Allowance
 from qflock.learner.feed import Delivery, Feed
 from qflock.learner.judge import Judge, Snapshot
 from qflock.learner.meter import Meter
@@ -35,6 +36,7 @@ class Learner:
     recorder: Recorder
     judge: Judge
     meter: Meter
+    allowance: Allowance
     interrupts: Interrupts
     callback: Callable[[Progress], object] | None
     show: Callable[[dict[str, Any]], None]
@@ -45,6 +47,7 @@ class Learner:
         self._stopping = False
         self._policy_steps: int | None = None
         self._published_at = self.method.updates
+        self._saved_epoch = 0
         self._saved_at = self._shown_at = time.monotonic()
 
     def run(self) -> None:
@@ -53,11 +56,13 @@ class Learner:
             self._checkpoint()
             self._train()
             self._finish()
+        except Fenced:
+            raise
         except BaseException as error:
             with suppress(Exception):  # The first error is the one to report.
                 if self._whole:
                     self._checkpoint()
-            with suppress(OSError):
+            with suppress(OSError, RunFailed):
                 if isinstance(error, KeyboardInterrupt):
                     self._summarise("interrupted")
                 else:
@@ -69,9 +74,9 @@ class Learner:
         total = self._settings.steps
         self._iterate()  # A resumed run may owe some.
         while not (self.ledger.has_spent(self._settings) or self.judge.winner or self._stopping):
-            with self.meter.timing("waiting"):
-                delivery = self.feed.take(min(total, self.method.horizon() or total))
-            if delivery:
+            if self.ledger.furthest_steps and self.feed.has_caught_up():
+                self._count_losses()
+            if delivery := self._take(min(total, self.method.horizon() or total)):
                 self._consume(delivery)
                 self._iterate()
             if self.meter.row_due():
@@ -82,20 +87,46 @@ class Learner:
             if time.monotonic() > self._shown_at + _SHOW_SECONDS:
                 self._show()
 
+    def _count_losses(self) -> None:
+        """The log has given back all that it can of what was consumed after the checkpoint."""
+        ledger = self.ledger
+        if (lost := ledger.furthest_steps - ledger.steps) > 0:
+            logger.warning("%s steps past the last checkpoint are lost, and are collected again.", f"{lost:,}")
+            ledger.lost_steps += lost
+        ledger.furthest_steps = 0
+
+    def _take(self, limit: int) -> Delivery | None:
+        try:
+            with self.meter.waits.timing("waiting"):
+                return self.feed.take(limit)
+        except EnvironmentFailed as error:
+            self.allowance.spend(error)
+            return None
+
     def _consume(self, delivery: Delivery) -> None:
         with self._changing():
             self.meter.count(delivery.chunk)
-            self.ledger.cursor = delivery.position
-            with self.meter.timing("storing"):
+            self._move_cursor(delivery)
+            with self.meter.waits.timing("storing"):
                 self.recorder.experience.append(delivery.data, delivery.chunk)
-            with self.meter.timing("training"):
+            with self.meter.waits.timing("training"):
                 self.method.learn(delivery.chunk, self.ledger.steps)
+
+    def _move_cursor(self, delivery: Delivery) -> None:
+        ledger, departed = self.ledger, delivery.departed
+        if delivery.position.epoch > ledger.cursor.epoch:
+            departed = list(ledger.sequences)
+        for subscription in departed:
+            ledger.sequences.pop(subscription, None)
+            self.method.forget(subscription)
+        ledger.cursor = delivery.position
+        ledger.sequences[delivery.chunk.subscription] = delivery.chunk.sequence + 1
 
     def _iterate(self) -> None:
         """Let the method do its batch work, with a row of metrics for each iteration. Then publish."""
         iterations = self.method.iterations(self.ledger.has_spent(self._settings))
         while not self._stopping:
-            with self._changing(), self.meter.timing("training"):
+            with self._changing(), self.meter.waits.timing("training"):
                 if next(iterations, "over") == "over":
                     break
             self._log()
@@ -147,16 +178,18 @@ class Learner:
     def _checkpoint_due(self) -> bool:
         unsaved, plan = self.recorder.experience.open, self._settings.checkpoint
         late = unsaved.steps > 0 and time.monotonic() > self._saved_at + plan.every_seconds
+        if self.ledger.epoch > self._saved_epoch:  # No actor joins an epoch that a restart would not know as its own.
+            return True
         return late or unsaved.steps >= plan.every_steps or unsaved.size >= _CHECKPOINT_BYTES
 
     def _checkpoint(self) -> None:
-        with self.interrupts.held(), self.meter.timing("storing"):
+        with self.interrupts.held(), self.meter.waits.timing("storing"):
             last = self._snapshot()
             self.ledger.wall_seconds = self.meter.wall_seconds()
             self.recorder.save_policy(*(saved := self.judge.winner or last))
             self._policy_steps = saved.steps
             self.feed.trim(self.recorder.save_checkpoint(self.ledger, self.method))
-            self._saved_at = time.monotonic()
+            self._saved_at, self._saved_epoch = time.monotonic(), self.ledger.epoch
 
     def _finish(self) -> None:
         self._checkpoint()  # Evaluation may take long, and the training must not depend on it.

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
 from statistics import fmean
 from typing import Any
@@ -15,18 +15,21 @@ from qflock import __version__
 from qflock.experience.chunk import Chunk
 from qflock.job import Job
 from qflock.learner.feed import Feed
+from qflock.learner.waits import Waits
 from qflock.methods import Method
 from qflock.methods.exploration import epsilons
 from qflock.problems.truth import find_truth
+from qflock.status import outline
 from qflock.store.checkpoint import Ledger
 
 RECENT_EPISODES = 20
-_LIBRARIES = ("ale-py", "grpcio", "gymnasium", "numba", "numpy", "torch")
+_LIBRARIES = ("ale-py", "grpcio", "gymnasium", "numba", "numpy", "ray", "torch")
 _COUNTERS = {
     "steps": "Steps consumed.",
     "updates": "Updates made.",
     "samples": "Samples trained on.",
     "episodes": "Training episodes finished.",
+    "lost_steps": "Steps that had to be collected again, since the replay log did not have them.",
 }
 _GAUGES = {
     "episode_return": f"Mean raw return of the last {RECENT_EPISODES} training episodes.",
@@ -38,6 +41,9 @@ _GAUGES = {
     "replay_size": "Observations in the replica.",
     "policy_lag": "Weight broadcasts since those that chose the last chunk's actions.",
     "actors": "Live actors.",
+    "replay_capacity": "The most that the replica holds.",
+    "goal_steps": "The steps at which the run ends.",
+    "epoch": "Rises with each start of the learner, and each break in the replay log.",
 }
 
 
@@ -52,24 +58,14 @@ class Meter(Collector):
         self._progress_at = time.time()
         self._lag = 0
         self._latest: dict[str, Any] = {}
-        self.seconds = {
-            "learner": dict.fromkeys(("waiting", "training", "storing"), 0.0),
-            "actor": dict.fromkeys(("waiting", "acting", "stepping"), 0.0),
-        }
-
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.seconds["learner"][stage] += time.perf_counter() - started
+        self.waits = Waits()
 
     def count(self, chunk: Chunk) -> None:
         ledger, returns = self._ledger, chunk.counters.episode_returns
         ledger.steps += chunk.steps
         ledger.episodes += len(returns)
         ledger.recent_returns = (ledger.recent_returns + returns)[-RECENT_EPISODES:]
-        for stage in self.seconds["actor"]:
-            self.seconds["actor"][stage] += getattr(chunk.counters, f"{stage}_seconds")
+        self.waits.count(chunk.steps, chunk.counters)
         self._lag = max(0, ledger.weights_version - chunk.weights_version)
         self._progress_at = time.time()
 
@@ -82,6 +78,7 @@ class Meter(Collector):
             "updates": self._method.updates,
             "samples": self._method.samples,
             "episodes": self._ledger.episodes,
+            "lost_steps": self._ledger.lost_steps,
             "wall_seconds": self.wall_seconds(),
         }
 
@@ -97,6 +94,7 @@ class Meter(Collector):
             ),
             "policy_lag": self._lag,
             "actors": self._feed.actor_count(),
+            **self.waits.recent(),
         }
 
     def row_due(self) -> bool:
@@ -122,14 +120,22 @@ class Meter(Collector):
         """The newest value of every figure."""
         return self._latest | self._current()
 
+    def live_status(self) -> dict[str, Any]:
+        """With what the figures must be read against."""
+        settings = self._settings
+        capacity = {"replay_capacity": settings.replay.capacity} if self._method.memory_rows else {}
+        return {"status": "running", "epoch": self._ledger.epoch, **outline(settings), **capacity, **self.status()}
+
     def summary(self) -> dict[str, Any]:
         versions = {"qflock": __version__, "python": python_version()}
-        versions |= {name: version(name) for name in (*_LIBRARIES, *["ray"] * bool(self._settings.actors))}
-        seconds = {role: {key: round(s, 3) for key, s in stages.items()} for role, stages in self.seconds.items()}
+        for name in _LIBRARIES:
+            with suppress(PackageNotFoundError):  # A served learner needs no Ray.
+                versions[name] = version(name)
+        seconds = {role: {key: round(s, 3) for key, s in stages.items()} for role, stages in self.waits.seconds.items()}
         return {**self.totals(), "seconds": seconds, "hardware": self._method.hardware, "versions": versions}
 
     def collect(self) -> Iterator[Metric]:
-        status = self.status()
+        status = self.live_status()
         for name, meaning in _COUNTERS.items():
             yield CounterMetricFamily(f"qflock_{name}", meaning, status[name])
         for name, meaning in _GAUGES.items():
@@ -139,7 +145,7 @@ class Meter(Collector):
             "qflock_last_progress_timestamp_seconds", "When a chunk was last consumed.", self._progress_at
         )
         spent = CounterMetricFamily("qflock_stage_seconds", "Time spent.", labels=["role", "stage"])
-        for role, stages in self.seconds.items():
+        for role, stages in self.waits.seconds.items():
             for stage, seconds in stages.items():
                 spent.add_metric([role, stage], seconds)
         yield spent

@@ -34,6 +34,9 @@ class Method(Protocol):
     def learn(self, chunk: Chunk, steps: int) -> None:
         """Take the next chunk, which brings the run to `steps`, and do all the updates that it owes."""
 
+    def forget(self, subscription: int) -> None:
+        """No more of its chunks will come, so what was kept to join them up can go."""
+
     def iterations(self, last: bool) -> Iterator[None]:
         """Do the batch work that is now due, yielding after each iteration. `last`: no more steps will come."""
 

@@ -7,39 +7,65 @@ from typing import Any
 import redis.asyncio
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError
 
+from qflock.access import secret
 from qflock.errors import BadInput
 from qflock.experience.chunk import Position, epoch_of
-from qflock.replay.log import KEEP_CLOSED_SECONDS, READ_ENTRIES, READ_SECONDS, Superseded, Unavailable
+from qflock.replay.log import (
+    KEEP_CLOSED_SECONDS,
+    KEEP_IDLE_SECONDS,
+    READ_ENTRIES,
+    READ_SECONDS,
+    Claim,
+    Entry,
+    Opened,
+    Superseded,
+    Unavailable,
+    Unfit,
+)
 
-# In every script KEYS is the stream and the hash, and ARGV[1] is an epoch.
-_OPEN = """
-local epoch = math.max(tonumber(redis.call('HGET', KEYS[2], 'epoch') or 0), tonumber(ARGV[1])) + 1
-redis.call('HSET', KEYS[2], 'epoch', epoch, 'number', 0)
-for _, name in ipairs(redis.call('HKEYS', KEYS[2])) do
-  if name ~= 'epoch' and name ~= 'number' then redis.call('HDEL', KEYS[2], name) end
+# In every script KEYS is the stream and the hash, ARGV[1] is an epoch, and -1 means superseded.
+# The hash has the epoch, its last number and its learner, and each subscription's next sequence, or -1 once sealed.
+# A script does not roll back, so the write that can fail comes first. Only that one is refused for lack of memory.
+_KEEP = """
+local function keep(seconds)
+  redis.call('EXPIRE', KEYS[1], seconds)
+  return redis.call('EXPIRE', KEYS[2], seconds)
+end"""
+_OPEN = f"""{_KEEP}
+local old = redis.call('HMGET', KEYS[2], 'epoch', 'number', 'learner', 'first_epoch')
+local epoch = math.max(tonumber(old[1] or 0), tonumber(ARGV[1])) + 1
+local first, claimed = tonumber(old[4] or 0), tonumber(ARGV[3])
+if old[3] ~= ARGV[2] then
+  if 0 < claimed and claimed <= first then return -1 end
+  first = claimed > 0 and claimed or epoch
 end
-redis.call('PERSIST', KEYS[1])
-redis.call('PERSIST', KEYS[2])
+redis.call('HSET', KEYS[2], 'epoch', epoch)
+redis.call('DEL', KEYS[2])
+redis.call('HSET', KEYS[2], 'epoch', epoch, 'number', 0, 'learner', ARGV[2], 'first_epoch', first)
+keep({KEEP_IDLE_SECONDS})
 local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
-return {epoch, last and last[1] or '0-0'}
+return {{epoch, last and last[1] or '0-0', (old[1] or 0) .. '-' .. (old[2] or 0)}}
 """
-_FENCE = "if redis.call('HGET', KEYS[2], 'epoch') ~= ARGV[1] then return -1 end"
-# A script does not roll back, so the write that can fail comes before the marks.
-_APPEND = f"""{_FENCE}
-if tonumber(ARGV[3]) < tonumber(redis.call('HGET', KEYS[2], ARGV[2]) or 0) then return 0 end
-local number = redis.call('HGET', KEYS[2], 'number') + 1
-redis.call('XADD', KEYS[1], ARGV[1] .. '-' .. number, 'chunk', ARGV[4])
-redis.call('HSET', KEYS[2], 'number', number, ARGV[2], ARGV[3] + 1)
-return 1
-"""
-_TRIM = f"""{_FENCE}
-return redis.call('XTRIM', KEYS[1], 'MINID', ARGV[2])
-"""
-_CLOSE = f"""{_FENCE}
-redis.call('EXPIRE', KEYS[1], ARGV[2])
-return redis.call('EXPIRE', KEYS[2], ARGV[2])
-"""
+_FENCE = f"""{_KEEP}
+local state = redis.call('HMGET', KEYS[2], 'epoch', 'number', 'closed')
+if state[1] ~= ARGV[1] or state[3] then return -1 end"""
+_WRITE = f"""{_FENCE}
+local expected = tonumber(redis.call('HGET', KEYS[2], ARGV[2]) or 0)
+local function add(field, content, mark)
+  redis.call('XADD', KEYS[1], ARGV[1] .. '-' .. (state[2] + 1), field, content)
+  redis.call('HSET', KEYS[2], 'number', state[2] + 1, ARGV[2], mark)
+  return keep({KEEP_IDLE_SECONDS})
+end"""
+_APPEND = f"""{_WRITE}
+if tonumber(ARGV[3]) > expected then return -1 end
+if tonumber(ARGV[3]) < expected then return 0 end
+return add('chunk', ARGV[4], expected + 1)"""
+_SEAL = f"{_WRITE}\nreturn expected < 0 and 0 or add('sealed', ARGV[2], -1)"
+_CONFIRM = f"{_FENCE}\nreturn 0"
+_TRIM = f"{_FENCE}\nreturn redis.call('XTRIM', KEYS[1], 'MINID', ARGV[2])"
+_CLOSE = f"{_FENCE}\nkeep({KEEP_CLOSED_SECONDS})\nreturn redis.call('HSET', KEYS[2], 'closed', 1)"
 
 
 def _keys(run: str) -> list[str]:
@@ -52,54 +78,87 @@ def _position(entry_id: bytes) -> Position:
 
 class RedisLog:
     def __init__(self, url: str) -> None:
+        password = secret("QFLOCK_REDIS_PASSWORD")
         try:
             self._redis = redis.asyncio.from_url(
-                url, protocol=2, socket_connect_timeout=3, socket_timeout=5, retry=Retry(NoBackoff(), 0)
+                url,
+                password=password,
+                protocol=2,
+                socket_connect_timeout=3,
+                socket_timeout=5,
+                max_connections=1 << 16,  # One for each call under way; the default would turn some actors away.
+                retry=Retry(NoBackoff(), 0),
             )
             self._redis.connection_pool.make_connection()  # It connects to nothing, but checks the URL's options.
-        except (ValueError, TypeError):  # Its message may quote the password.
+        except (ValueError, TypeError, redis.RedisError):  # Its message may quote the password.
             raise BadInput("redis: expected a URL such as redis://localhost:6379") from None
         where = self._redis.connection_pool.connection_kwargs
+        if "@" in url.partition("://")[2].partition("/")[2] and not where.get("path"):
+            raise BadInput("redis: the password has a / in it; give it as QFLOCK_REDIS_PASSWORD")
         self._place = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
-        self._open, self._append, self._trim, self._close = map(
-            self._redis.register_script, (_OPEN, _APPEND, _TRIM, _CLOSE)
+        self._open, self._append, self._seal, self._confirm, self._trim, self._close = map(
+            self._redis.register_script, (_OPEN, _APPEND, _SEAL, _CONFIRM, _TRIM, _CLOSE)
         )
 
-    async def check(self) -> None:
+    async def check(self) -> dict[str, int]:
         with self._reaching():
-            await self._redis.ping()
+            memory = await self._redis.info("memory")
+        if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
+            raise Unfit(
+                f"Redis at {self._place} may evict experience: its maxmemory-policy is {policy}. Set it to noeviction"
+            )
+        return {"used_bytes": memory["used_memory"], "max_bytes": memory.get("maxmemory", 0)}
 
-    async def open(self, run: str, after_epoch: int) -> tuple[int, Position]:
-        with self._reaching():
-            epoch, last = await self._open(_keys(run), [after_epoch])
-        return epoch, _position(last)
+    async def open(self, run: str, claim: Claim) -> Opened:
+        await self.check()
+        epoch, last, reached = await self._fenced(self._open, run, *claim)
+        return Opened(epoch, _position(last), _position(reached))
 
     async def append(self, run: str, subscription: int, sequence: int, chunk: bytes) -> bool:
         return bool(await self._fenced(self._append, run, epoch_of(subscription), subscription, sequence, chunk))
 
-    async def read(self, run: str, after: Position) -> list[tuple[Position, bytes]]:
+    async def seal(self, run: str, subscription: int) -> None:
+        await self._fenced(self._seal, run, epoch_of(subscription), subscription)
+
+    async def read(self, run: str, after: Position) -> list[Entry]:
         with self._reaching():
             streams: Any = await self._redis.xread(
                 {_keys(run)[0]: f"{after.epoch}-{after.number}"}, READ_ENTRIES, int(1000 * READ_SECONDS)
             )
-        return [(_position(name), fields[b"chunk"]) for _, entries in streams for name, fields in entries]
+        return [
+            Entry(_position(name), int(fields[b"sealed"]) if b"sealed" in fields else fields[b"chunk"])
+            for _, entries in streams
+            for name, fields in entries
+        ]
+
+    async def confirm(self, run: str, epoch: int) -> None:
+        await self._fenced(self._confirm, run, epoch)
 
     async def trim(self, run: str, epoch: int, through: Position) -> None:
         await self._fenced(self._trim, run, epoch, f"{through.epoch}-{through.number + 1}")
 
     async def close(self, run: str, epoch: int) -> None:
-        await self._fenced(self._close, run, epoch, KEEP_CLOSED_SECONDS)
+        await self._fenced(self._close, run, epoch)
 
-    async def _fenced(self, script: Any, run: str, epoch: int, *arguments: int | str | bytes) -> int:
+    async def _fenced(self, script: Any, run: str, *arguments: int | str | bytes) -> Any:
         with self._reaching():
-            result: int = await script(_keys(run), [epoch, *arguments])
-        if result < 0:
-            raise Superseded(epoch)
+            result = await script(_keys(run), arguments)
+        if result == -1:
+            raise Superseded
         return result
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except redis.RedisError as error:
+        except OutOfMemoryError as error:
+            raise Unfit(
+                f"Redis at {self._place} is out of memory. Raise its maxmemory, or lower checkpoint.every_steps "
+                "so that the log is trimmed sooner"
+            ) from error
+        except (AuthenticationError, NoPermissionError) as error:
+            raise Unfit(
+                f"Redis at {self._place} refuses the password (QFLOCK_REDIS_PASSWORD), or its user's rights: {error}"
+            ) from error
+        except (redis.RedisError, OSError) as error:
             raise Unavailable(f"cannot use Redis at {self._place}: {error}") from error

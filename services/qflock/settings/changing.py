@@ -7,7 +7,9 @@ from qflock.errors import BadInput
 from qflock.settings.live import storable
 from qflock.settings.schema import FIELDS, Settings, validate
 
-_ENVIRONMENT = ("env", "env_kwargs", "wrappers", "max_episode_steps", "envs_per_actor")
+_WORLD = ("env", "env_kwargs", "wrappers", "max_episode_steps")
+_ENVIRONMENT = (*_WORLD, "envs_per_actor")
+IDENTITY_KEYS = (*_WORLD, "algo", "preset", "seed")  # Their defaults depend on nothing, so leaving one out says much.
 EVALUATION_KEYS = (*_ENVIRONMENT, "seed", "eval")
 RESUME_KEYS = (
     *_ENVIRONMENT,
@@ -25,6 +27,7 @@ RESUME_KEYS = (
     *("optimizer.schedule", "optimizer.decay_steps", "optimizer.final_rate_share"),
     *("actors", "chunk_length", "window_steps", "broadcast_period_updates"),
     *("device", "precision", "learner_threads"),
+    *("env_restarts", "silence_seconds", "outage_seconds"),
 )
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from qflock import methods
 from qflock.errors import BadInput
-from qflock.experience.chunk import EVENT
-from qflock.experience.codec import MAX_CHUNK_BYTES
+from qflock.experience.codec import MAX_CHUNK_BYTES, row_bytes
 from qflock.job import Job, Task
-from qflock.settings.reading import merge
+from qflock.settings.reading import flattened, merge
 from qflock.settings.schema import FIELDS, METHOD_KEYS, Settings, validate
 
 _USUAL_CHUNK_BYTES = 1 << 20
@@ -19,7 +18,6 @@ _ATARI = {"frame_stack": 4, "clip_rewards": True, "eval.episodes": 10}
 def resolve(given: Mapping[str, Any], task: Task) -> Job:
     """The job for these settings. Each layer of defaults is worked out from the ones before it."""
     algorithm = methods.find(validate(given).algo)
-    chosen = _flattened(given)
     defaults: dict[str, Any] = merge(_ATARI if task.atari else {}, algorithm.fixed)
     if "envs_per_actor" in given:  # The environment may be costly, or allow only so many copies.
         defaults = merge(defaults, {"eval.envs": given["envs_per_actor"]})
@@ -27,16 +25,13 @@ def resolve(given: Mapping[str, Any], task: Task) -> Job:
         defaults = merge(defaults, layer(Job(validate(merge(defaults, given)), task)))
     unused = _unused(Job(validate(merge(defaults, given)), task))
     job = Job(validate(merge(defaults, unused, given)), task)
-    # A stored config.yaml names every setting. Anywhere else, naming one means that it should matter.
-    check(job, () if all(key in chosen or field.exclude for key, field in FIELDS.items()) else chosen)
+    check(job, () if is_stored_config(given) else flattened(given))
     return job
 
 
-def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
-    inner = {
-        f"{key}.{name}": value for key, group in given.items() if key not in FIELDS for name, value in group.items()
-    }
-    return {**given, **inner}
+def is_stored_config(given: Mapping[str, Any]) -> bool:
+    """It names the settings of all methods at once. Anywhere else, naming one means that it should matter."""
+    return flattened(given).keys() >= {"hidden_sizes", "solver.kind", "averager.trees", "target_network.enabled"}
 
 
 def _unused(job: Job) -> dict[str, Any]:
@@ -99,12 +94,14 @@ def check(job: Job, chosen: Collection[str] = ()) -> None:
             f"one step of each of its {lanes} environments (envs_per_actor)"
         )
     most_rows = lanes * (2 * settings.chunk_length + 1)  # Every step may also start an episode.
-    if (size := most_rows * (job.layout.width + EVENT.itemsize + job.actions.count)) > MAX_CHUNK_BYTES:
+    if (size := most_rows * row_bytes(job.layout.width, job.actions.count)) > MAX_CHUNK_BYTES:
         raise BadInput(
             f"chunk_length: {settings.chunk_length} steps of {lanes} environments (envs_per_actor) "
             f"can take {size:,} bytes, and a chunk may have {MAX_CHUNK_BYTES:,}"
         )
     if settings.until_return is not None and not settings.eval.episodes:
         raise BadInput("eval.episodes: until_return needs at least one episode")
+    if settings.ray_address and not settings.actors:
+        raise BadInput("ray_address: a lock-step run (actors=0) does not use Ray; use one or more actors")
     if settings.redis and not settings.actors:
         raise BadInput("redis: a lock-step run (actors=0) has no replay service; use one or more actors")

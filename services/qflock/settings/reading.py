@@ -4,27 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
-
 from qflock.errors import BadInput
+from qflock.settings.parsing import NotYaml, parse
 
 MAX_FILE_BYTES = 1 << 20
-
-
-class _Constructor(SafeConstructor):
-    """Leaves a date as text, as YAML 1.2 does."""
-
-    yaml_constructors = SafeConstructor.yaml_constructors | {
-        "tag:yaml.org,2002:timestamp": SafeConstructor.construct_yaml_str
-    }
-
-
-def _load(source: Path | str) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    return yaml.load(source)
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,6 +21,12 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
                 value = {part: value}
             _overlay(merged, name, value)
     return merged
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested values, with the members of each group under their dotted keys too."""
+    groups = {key: group for key, group in values.items() if isinstance(group, dict)}
+    return {**values, **{f"{key}.{name}": value for key, group in groups.items() for name, value in group.items()}}
 
 
 def _overlay(base: dict[str, Any], key: str, value: Any) -> None:
@@ -56,15 +45,17 @@ def from_target(target: Any) -> dict[str, Any]:
     return {"env": target}
 
 
-def from_file(path: Path) -> dict[str, Any]:
+def from_file(path: Path, most_bytes: int = MAX_FILE_BYTES) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"{path}: a settings file may have at most {MAX_FILE_BYTES:,} bytes")
-        values = _load(path)
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+        if len(data) > most_bytes:
+            raise BadInput(f"{path}: a settings file may have at most {most_bytes:,} bytes")
+        values = parse(data)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
-    except (YAMLError, ValueError) as error:
-        raise BadInput(f"{path}: {_without_advice(error)}") from error
+    except NotYaml as error:
+        raise BadInput(f"{path}: {error}") from None
     if not isinstance(values, dict):
         raise BadInput(f"{path}: expected lines of the form `key: value`")
     return merge(values)
@@ -73,13 +64,8 @@ def from_file(path: Path) -> dict[str, Any]:
 def from_assignment(text: str) -> dict[str, Any]:
     key, equals, value = text.partition("=")
     if not (equals and key.strip() and value.strip()):
-        raise BadInput(f"expected KEY=VALUE, not {text!r}; for no value, write null")
+        raise BadInput(f"expected KEY=VALUE, not {text.partition(':')[0]!r}; for no value, write null")
     try:
-        return {key.strip(): _load(value)}
-    except (YAMLError, ValueError) as error:
-        raise BadInput(f"{key}: the value is not valid YAML: {_without_advice(error)}") from error
-
-
-def _without_advice(error: Exception) -> str:
-    """The parser's message, less its note to programmers on how to turn the check off."""
-    return str(error).partition("\n\nTo suppress")[0]
+        return {key.strip(): parse(value)}
+    except NotYaml as error:
+        raise BadInput(f"{key}: the value is not valid YAML: {error}") from None

@@ -135,7 +135,7 @@ class Evaluation(Group):
 class Checkpoint(Group):
     every_steps: Positive = 100_000
     """Steps between checkpoints."""
-    every_seconds: Amount = 120.0
+    every_seconds: Amount = 30.0
     """Seconds between checkpoints, if that is sooner."""
     retain_steps: Count = 10_000_000
     """Newest steps kept in the run directory, at least. What replay holds is always kept."""
@@ -249,7 +249,7 @@ class Settings(Group):
     chunk_length: Positive = 16
     """Steps of each environment in a chunk."""
     window_steps: Positive = 512
-    """Most steps that actors may be granted beyond what the learner has consumed."""
+    """Most steps granted and not yet consumed. Actors beyond `actors` widen it, unless the method is on-policy."""
     broadcast_period_updates: Positive | None = 1
     """Least number of updates between weight broadcasts; null if actors follow a fixed policy."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
@@ -258,6 +258,13 @@ class Settings(Group):
     """The learner's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
     learner_threads: Positive | None = None
     """Threads for the learner's arithmetic. Left empty, it follows the model and the free cores."""
+
+    env_restarts: Count = 0
+    """Errors of the environment that are put up with, in each start of the learner. After each it is made anew."""
+    silence_seconds: Amount = 600.0
+    """An actor that has credit, and sends no step for so long, is taken to hang and is restarted."""
+    outage_seconds: Amount = 60.0
+    """How long `train` and `resume` wait for Redis to come back. `serve learner` waits for ever."""
 
     eval: Evaluation = Evaluation()
     checkpoint: Checkpoint = Checkpoint()
@@ -268,6 +275,8 @@ class Settings(Group):
 
     redis: str | None = Field(None, min_length=1, exclude=True, repr=False)
     """URL of the Redis that holds the replay log. Never stored."""
+    ray_address: str | None = Field(None, min_length=1, exclude=True)
+    """`HOST:PORT` of a Ray cluster's head, or `auto`, to place the actors there. Never stored."""
     metrics_port: Port | None = Field(None, exclude=True)
     """Loopback port of the learner's Prometheus metrics; the replay service takes the next. Never stored."""
 

@@ -26,6 +26,9 @@ class Ledger:
     epoch: int = 0
     logged_epochs: list[int] = field(default_factory=list)  # those of its own that Redis may still hold
     cursor: Position = field(default_factory=Position)  # the last entry consumed
+    sequences: dict[int, int] = field(default_factory=dict)  # the next chunk of each subscription that may send one
+    furthest_steps: int = 0  # of an earlier start, until the log has given back all that it can
+    lost_steps: int = 0  # that had to be collected again, since the log did not have them
 
     def has_spent(self, settings: Settings) -> bool:
         return self.steps >= settings.steps or self.episodes >= (settings.episodes or math.inf)
@@ -52,9 +55,12 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> Self:
         arrays, values = read_arrays(path)
+        ledger = Ledger(**values["ledger"])
+        ledger.cursor = Position(*ledger.cursor)
+        ledger.sequences = {int(subscription): sequence for subscription, sequence in ledger.sequences.items()}
         return cls(
             values["settings"],
-            Ledger(**{**values["ledger"], "cursor": Position(*values["ledger"]["cursor"])}),
+            ledger,
             State(arrays, values["method"]),
             [Segment(**segment) for segment in values["segments"]],
             values["metrics_bytes"],

@@ -11,7 +11,7 @@ from qflock.arrays import Weights
 from qflock.errors import BadInput
 from qflock.experience.chunk import Chunk
 from qflock.job import Job, Task
-from qflock.settings.reading import from_file
+from qflock.settings.reading import MAX_FILE_BYTES, from_file
 from qflock.store import files, given, segments
 from qflock.store.checkpoint import Checkpoint
 
@@ -28,10 +28,14 @@ class RunDirectory:
         self.summary_file = self.path / "summary.json"
         self.checkpoint_folder = self.path / "checkpoints"
         self.experience_folder = self.path / "experience"
+        self.unborn_mark = self.path / ".unborn"  # It stands from the start until the first checkpoint.
 
     def parts(self) -> list[Path]:
         copies = [given.copy_path(self.path, key) for key in given.KEYS]
         return [path for path in (*vars(self).values(), *copies) if path != self.path]
+
+    def is_unborn(self) -> bool:
+        return self.unborn_mark.exists()
 
     def identity(self) -> tuple[str, Task]:
         """The run's name in the replay log, and its environment's spaces."""
@@ -42,7 +46,11 @@ class RunDirectory:
         return values["id"], Task.model_validate(values["task"])
 
     def config(self) -> dict[str, Any]:
-        return given.loaded(from_file(self.config_file), self.path)
+        return given.loaded(self.written_config(), self.path)
+
+    def written_config(self) -> dict[str, Any]:
+        """Tables given from Python can make it larger than a file that someone types may be."""
+        return from_file(self.config_file, 64 * MAX_FILE_BYTES)
 
     def policy(self) -> tuple[Job, Weights]:
         self.identity()
@@ -68,6 +76,9 @@ class RunDirectory:
         for _, checkpoint in self.checkpoints():
             return checkpoint
         raise BadInput(f"{self.checkpoint_folder} holds no sound checkpoint")
+
+    def furthest_steps(self, checkpointed: int) -> int:
+        return segments.furthest(self.experience_folder, checkpointed)
 
     def chunks(self, wanted: Iterable[segments.Segment]) -> Iterator[Chunk]:
         return segments.read(self.experience_folder, wanted)

@@ -3,6 +3,8 @@
 import json
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from qflock.arrays import Weights
-from qflock.errors import BadInput
+from qflock.errors import BadInput, RunFailed
 
 FORMAT_VERSION = 1
 
@@ -20,10 +22,18 @@ class Damaged(BadInput):
         super().__init__(f"{path} is damaged: {cause}")
 
 
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunFailed(f"cannot write to {folder}: {error.strerror}. The last checkpoint is unharmed") from error
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}.draft")
     try:
-        with draft.open("wb") as file:
+        with writing(path.parent), draft.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -31,6 +41,12 @@ def write_atomically(path: Path, data: bytes) -> None:
     finally:
         draft.unlink(missing_ok=True)
     sync_directory(path.parent)
+
+
+def remove_drafts(folder: Path) -> None:
+    """A killed process leaves one behind."""
+    for draft in folder.glob(".*.draft"):
+        draft.unlink()
 
 
 def sync_directory(path: Path) -> None:
@@ -73,7 +89,7 @@ def read_arrays(path: Path) -> tuple[Weights, dict[str, Any]]:
         check_version(path, header["format_version"])
         if header["crc32"] != _checksum(arrays, header["values"]):
             raise Damaged(path, "its checksum does not match")
-    except (safetensors.SafetensorError, KeyError, OSError) as error:
+    except (safetensors.SafetensorError, KeyError, OSError, TypeError) as error:
         raise Damaged(path, error) from error
     return arrays, json.loads(header["values"])
 

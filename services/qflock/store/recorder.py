@@ -1,23 +1,14 @@
-"""Writes a run directory. Only one recorder at a time can hold it."""
+"""Writes a run directory, for the one process that holds its lock."""
 
 import io
 import itertools
 import json
 import os
-import re
-import shutil
-import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
-import filelock
 from ruamel.yaml import YAML
 
 from qflock.arrays import Weights
-from qflock.errors import BadInput
 from qflock.experience.chunk import Position
 from qflock.job import Job
 from qflock.methods import Method
@@ -27,57 +18,6 @@ from qflock.store.checkpoint import Checkpoint, Ledger
 from qflock.store.directory import RunDirectory
 
 KEPT_CHECKPOINTS = 2
-_LOCK = ".lock"
-
-
-def refuse_if_used(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(item.name != _LOCK for item in path.iterdir())):
-        raise BadInput(f"out: {path} is in use, and is never overwritten. Choose another, or resume it")
-
-
-def new_folder(job: Job) -> Path:
-    """Make a folder under runs/ that is named after the job."""
-    env = job.settings.env
-    name = re.sub(r"[^\w.-]+", "-", env if isinstance(env, str) else getattr(env, "__name__", "env"))
-    stem = f"{name[:80].strip('-.')}-{job.settings.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
-    Path("runs").mkdir(exist_ok=True)
-    for attempt in itertools.count(1):
-        with suppress(FileExistsError):
-            (path := Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
-            break
-    return path
-
-
-@contextmanager
-def locked(directory: RunDirectory) -> Iterator[None]:
-    lock = filelock.FileLock(directory.path / _LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise BadInput(f"{directory.path} is being trained by another process") from None
-    except OSError as error:
-        raise BadInput(f"cannot write to {directory.path}: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def initialised(directory: RunDirectory, job: Job) -> Iterator[None]:
-    """Lay out an empty folder as a run. If it never gets a checkpoint, empty it again for the next try."""
-    refuse_if_used(directory.path)
-    try:
-        directory.checkpoint_folder.mkdir()
-        directory.experience_folder.mkdir()
-        identity = {"format_version": files.FORMAT_VERSION, "id": uuid.uuid4().hex, "task": job.to_dict()["task"]}
-        files.write_json(directory.identity_file, identity)
-        given.keep_copies(directory.path, job)
-        yield
-    finally:
-        if not any(directory.checkpoint_folder.glob("*.safetensors")):
-            for path in directory.parts():
-                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 class Recorder:
@@ -92,15 +32,19 @@ class Recorder:
             directory.experience_folder, start.segments if start else [], start.ledger.steps if start else 0
         )
         directory.summary_file.unlink(missing_ok=True)
-        with directory.metrics_file.open("ab") as file:
-            file.truncate(min(file.tell(), start.metrics_bytes if start else 0))
+        for folder in (directory.path, directory.checkpoint_folder):
+            files.remove_drafts(folder)
+        with files.writing(directory.path), directory.metrics_file.open("ab") as file:
+            self._metrics_bytes = file.truncate(min(file.tell(), start.metrics_bytes if start else 0))
         yaml, text = YAML(), io.BytesIO()
         yaml.dump(json.loads(json.dumps(storable(job.settings))), text)  # Unshared, so it has no anchors.
         files.write_atomically(directory.config_file, text.getvalue())
 
     def add_metrics(self, row: dict[str, Any]) -> None:
-        with self._directory.metrics_file.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        line = json.dumps(row).encode() + b"\n"
+        with files.writing(self._directory.path), self._directory.metrics_file.open("ab") as file:
+            file.write(line)
+        self._metrics_bytes += len(line)  # A full disk may leave part of a row, which no checkpoint must count.
 
     def save_checkpoint(self, ledger: Ledger, method: Method) -> Position:
         """Gives the cursor of the oldest kept checkpoint. The log is needed only after that."""
@@ -108,9 +52,9 @@ class Recorder:
         retained = self.experience.seal(settings.checkpoint.retain_steps, method.memory_rows)
         with directory.metrics_file.open("ab") as file:
             os.fsync(file.fileno())
-            metrics_bytes = file.tell()
         path = directory.checkpoint_folder / f"{ledger.steps:012d}.safetensors"
-        Checkpoint(storable(settings), ledger, method.state(), retained, metrics_bytes).write(path)
+        Checkpoint(storable(settings), ledger, method.state(), retained, self._metrics_bytes).write(path)
+        directory.unborn_mark.unlink(missing_ok=True)
 
         self._kept[path] = (ledger.cursor, retained)
         self._kept = dict(sorted(self._kept.items())[-KEPT_CHECKPOINTS:])

@@ -3,12 +3,13 @@
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk
-from qflock.store.files import Damaged, sync_directory
+from qflock.store.files import Damaged, sync_directory, writing
 
 _LENGTH = struct.Struct("<I")
 
@@ -31,7 +32,7 @@ class SegmentWriter:
         self.open = Segment(steps)
 
     def append(self, data: bytes, chunk: Chunk) -> None:
-        with self.open.path(self._folder).open("ab" if self.open.size else "wb") as file:
+        with writing(self._folder), self.open.path(self._folder).open("ab" if self.open.size else "wb") as file:
             file.write(_LENGTH.pack(len(data)) + data)
         self.open.steps += chunk.steps
         self.open.rows += len(chunk.rows.events)
@@ -68,6 +69,17 @@ def read(folder: Path, segments: Iterable[Segment]) -> Iterator[Chunk]:
                     yield codec.decode(file.read(min(length, segment.size)))
         except (OSError, struct.error, codec.BadChunk) as error:
             raise Damaged(path, error) from error
+
+
+def furthest(folder: Path, steps: int) -> int:
+    """How far a run had come, going by the files that it wrote after its checkpoint at so many steps."""
+    last = max(folder.glob(f"{'[0-9]' * 12}.chunks"), default=None)
+    if last and int(last.stem) >= steps:
+        steps = int(last.stem)
+        with suppress(Damaged):  # A killed run's last chunk may be torn.
+            for chunk in read(folder, [Segment(steps, size=last.stat().st_size)]):
+                steps += chunk.steps
+    return steps
 
 
 def remove_all_but(folder: Path, segments: Iterable[Segment]) -> None:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15qflock/v1/chunk.proto\x12\tqflock.v1\"\xd7\x01\n\x05\x43hunk\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x14\n\x0csubscription\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x17\n\x0fweights_version\x18\x04 \x01(\x04\x12\x11\n\tlane_rows\x18\x05 \x03(\r\x12\x19\n\x11observation_bytes\x18\x06 \x01(\r\x12\x12\n\nmask_bytes\x18\x07 \x01(\r\x12\x0c\n\x04rows\x18\x08 \x01(\x0c\x12%\n\x08\x63ounters\x18\t \x01(\x0b\x32\x13.qflock.v1.Counters\"\x87\x01\n\x08\x43ounters\x12\x17\n\x0f\x65pisode_returns\x18\x01 \x03(\x01\x12\x17\n\x0f\x65pisode_lengths\x18\x02 \x03(\x04\x12\x16\n\x0e\x61\x63ting_seconds\x18\x03 \x01(\x01\x12\x18\n\x10stepping_seconds\x18\x04 \x01(\x01\x12\x17\n\x0fwaiting_seconds\x18\x05 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15qflock/v1/chunk.proto\x12\tqflock.v1\"\xd7\x01\n\x05\x43hunk\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x14\n\x0csubscription\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x17\n\x0fweights_version\x18\x04 \x01(\x04\x12\x11\n\tlane_rows\x18\x05 \x03(\r\x12\x19\n\x11observation_bytes\x18\x06 \x01(\r\x12\x12\n\nmask_bytes\x18\x07 \x01(\r\x12\x0c\n\x04rows\x18\x08 \x01(\x0c\x12%\n\x08\x63ounters\x18\t \x01(\x0b\x32\x13.qflock.v1.Counters\"\x18\n\x08RowsOnly\x12\x0c\n\x04rows\x18\x08 \x01(\x0c\"\x87\x01\n\x08\x43ounters\x12\x17\n\x0f\x65pisode_returns\x18\x01 \x03(\x01\x12\x17\n\x0f\x65pisode_lengths\x18\x02 \x03(\x04\x12\x16\n\x0e\x61\x63ting_seconds\x18\x03 \x01(\x01\x12\x18\n\x10stepping_seconds\x18\x04 \x01(\x01\x12\x17\n\x0fwaiting_seconds\x18\x05 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,6 +33,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHUNK']._serialized_start=37
   _globals['_CHUNK']._serialized_end=252
-  _globals['_COUNTERS']._serialized_start=255
-  _globals['_COUNTERS']._serialized_end=390
+  _globals['_ROWSONLY']._serialized_start=254
+  _globals['_ROWSONLY']._serialized_end=278
+  _globals['_COUNTERS']._serialized_start=281
+  _globals['_COUNTERS']._serialized_end=416
 # @@protoc_insertion_point(module_scope)

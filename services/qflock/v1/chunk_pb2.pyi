@@ -28,6 +28,12 @@ class Chunk(_message.Message):
     counters: Counters
     def __init__(self, format_version: _Optional[int] = ..., subscription: _Optional[int] = ..., sequence: _Optional[int] = ..., weights_version: _Optional[int] = ..., lane_rows: _Optional[_Iterable[int]] = ..., observation_bytes: _Optional[int] = ..., mask_bytes: _Optional[int] = ..., rows: _Optional[bytes] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ...) -> None: ...
 
+class RowsOnly(_message.Message):
+    __slots__ = ("rows",)
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: bytes
+    def __init__(self, rows: _Optional[bytes] = ...) -> None: ...
+
 class Counters(_message.Message):
     __slots__ = ("episode_returns", "episode_lengths", "acting_seconds", "stepping_seconds", "waiting_seconds")
     EPISODE_RETURNS_FIELD_NUMBER: _ClassVar[int]

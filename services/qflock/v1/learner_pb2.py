@@ -24,27 +24,41 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17qflock/v1/learner.proto\x12\tqflock.v1\"*\n\x10SubscribeRequest\x12\x16\n\x0eqflock_version\x18\x01 \x01(\t\"\x95\x01\n\x11SubscribeResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x15.qflock.v1.AssignmentH\x00\x12%\n\x07weights\x18\x02 \x01(\x0b\x32\x12.qflock.v1.WeightsH\x00\x12!\n\x05grant\x18\x03 \x01(\x0b\x32\x10.qflock.v1.GrantH\x00\x42\t\n\x07message\"<\n\nAssignment\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x14\n\x0csubscription\x18\x02 \x01(\x04\x12\x0b\n\x03job\x18\x03 \x01(\t\"/\n\x07Weights\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\":\n\x05Grant\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x03 \x01(\x04\"\x1c\n\x0b\x46\x61ilRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\"\x0e\n\x0c\x46\x61ilResponse2\x93\x01\n\x0eLearnerService\x12H\n\tSubscribe\x12\x1b.qflock.v1.SubscribeRequest\x1a\x1c.qflock.v1.SubscribeResponse0\x01\x12\x37\n\x04\x46\x61il\x12\x16.qflock.v1.FailRequest\x1a\x17.qflock.v1.FailResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17qflock/v1/learner.proto\x12\tqflock.v1\"\'\n\rGetJobRequest\x12\x16\n\x0eqflock_version\x18\x01 \x01(\t\"\xbe\x01\n\x0eGetJobResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\x39\n\x08policies\x18\x04 \x03(\x0b\x32\'.qflock.v1.GetJobResponse.PoliciesEntry\x1aG\n\rPoliciesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.qflock.v1.GivenPolicy:\x02\x38\x01\"/\n\x0bGivenPolicy\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\"\"\n\x10SubscribeRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"\x95\x01\n\x11SubscribeResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x15.qflock.v1.AssignmentH\x00\x12%\n\x07weights\x18\x02 \x01(\x0b\x32\x12.qflock.v1.WeightsH\x00\x12!\n\x05grant\x18\x03 \x01(\x0b\x32\x10.qflock.v1.GrantH\x00\x42\t\n\x07message\"\"\n\nAssignment\x12\x14\n\x0csubscription\x18\x01 \x01(\x04\"/\n\x07Weights\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x13\n\x0bsafetensors\x18\x02 \x01(\x0c\":\n\x05Grant\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x03 \x01(\x04\"A\n\x0b\x46\x61ilRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x03 \x01(\x08\"\x0e\n\x0c\x46\x61ilResponse\"\x12\n\x10GetStatusRequest\"#\n\x11GetStatusResponse\x12\x0e\n\x06status\x18\x01 \x01(\t2\x9a\x02\n\x0eLearnerService\x12=\n\x06GetJob\x12\x18.qflock.v1.GetJobRequest\x1a\x19.qflock.v1.GetJobResponse\x12H\n\tSubscribe\x12\x1b.qflock.v1.SubscribeRequest\x1a\x1c.qflock.v1.SubscribeResponse0\x01\x12\x37\n\x04\x46\x61il\x12\x16.qflock.v1.FailRequest\x1a\x17.qflock.v1.FailResponse\x12\x46\n\tGetStatus\x12\x1b.qflock.v1.GetStatusRequest\x1a\x1c.qflock.v1.GetStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'qflock.v1.learner_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=38
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=80
-  _globals['_SUBSCRIBERESPONSE']._serialized_start=83
-  _globals['_SUBSCRIBERESPONSE']._serialized_end=232
-  _globals['_ASSIGNMENT']._serialized_start=234
-  _globals['_ASSIGNMENT']._serialized_end=294
-  _globals['_WEIGHTS']._serialized_start=296
-  _globals['_WEIGHTS']._serialized_end=343
-  _globals['_GRANT']._serialized_start=345
-  _globals['_GRANT']._serialized_end=403
-  _globals['_FAILREQUEST']._serialized_start=405
-  _globals['_FAILREQUEST']._serialized_end=433
-  _globals['_FAILRESPONSE']._serialized_start=435
-  _globals['_FAILRESPONSE']._serialized_end=449
-  _globals['_LEARNERSERVICE']._serialized_start=452
-  _globals['_LEARNERSERVICE']._serialized_end=599
+  _globals['_GETJOBRESPONSE_POLICIESENTRY']._loaded_options = None
+  _globals['_GETJOBRESPONSE_POLICIESENTRY']._serialized_options = b'8\001'
+  _globals['_GETJOBREQUEST']._serialized_start=38
+  _globals['_GETJOBREQUEST']._serialized_end=77
+  _globals['_GETJOBRESPONSE']._serialized_start=80
+  _globals['_GETJOBRESPONSE']._serialized_end=270
+  _globals['_GETJOBRESPONSE_POLICIESENTRY']._serialized_start=199
+  _globals['_GETJOBRESPONSE_POLICIESENTRY']._serialized_end=270
+  _globals['_GIVENPOLICY']._serialized_start=272
+  _globals['_GIVENPOLICY']._serialized_end=319
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=321
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=355
+  _globals['_SUBSCRIBERESPONSE']._serialized_start=358
+  _globals['_SUBSCRIBERESPONSE']._serialized_end=507
+  _globals['_ASSIGNMENT']._serialized_start=509
+  _globals['_ASSIGNMENT']._serialized_end=543
+  _globals['_WEIGHTS']._serialized_start=545
+  _globals['_WEIGHTS']._serialized_end=592
+  _globals['_GRANT']._serialized_start=594
+  _globals['_GRANT']._serialized_end=652
+  _globals['_FAILREQUEST']._serialized_start=654
+  _globals['_FAILREQUEST']._serialized_end=719
+  _globals['_FAILRESPONSE']._serialized_start=721
+  _globals['_FAILRESPONSE']._serialized_end=735
+  _globals['_GETSTATUSREQUEST']._serialized_start=737
+  _globals['_GETSTATUSREQUEST']._serialized_end=755
+  _globals['_GETSTATUSRESPONSE']._serialized_start=757
+  _globals['_GETSTATUSRESPONSE']._serialized_end=792
+  _globals['_LEARNERSERVICE']._serialized_start=795
+  _globals['_LEARNERSERVICE']._serialized_end=1077
 # @@protoc_insertion_point(module_scope)

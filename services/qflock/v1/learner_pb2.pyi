@@ -1,3 +1,4 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Mapping as _Mapping
@@ -5,11 +6,44 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class SubscribeRequest(_message.Message):
+class GetJobRequest(_message.Message):
     __slots__ = ("qflock_version",)
     QFLOCK_VERSION_FIELD_NUMBER: _ClassVar[int]
     qflock_version: str
     def __init__(self, qflock_version: _Optional[str] = ...) -> None: ...
+
+class GetJobResponse(_message.Message):
+    __slots__ = ("run", "digest", "job", "policies")
+    class PoliciesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: GivenPolicy
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[GivenPolicy, _Mapping]] = ...) -> None: ...
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    POLICIES_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    digest: str
+    job: str
+    policies: _containers.MessageMap[str, GivenPolicy]
+    def __init__(self, run: _Optional[str] = ..., digest: _Optional[str] = ..., job: _Optional[str] = ..., policies: _Optional[_Mapping[str, GivenPolicy]] = ...) -> None: ...
+
+class GivenPolicy(_message.Message):
+    __slots__ = ("job", "safetensors")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SAFETENSORS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    safetensors: bytes
+    def __init__(self, job: _Optional[str] = ..., safetensors: _Optional[bytes] = ...) -> None: ...
+
+class SubscribeRequest(_message.Message):
+    __slots__ = ("digest",)
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    def __init__(self, digest: _Optional[str] = ...) -> None: ...
 
 class SubscribeResponse(_message.Message):
     __slots__ = ("assignment", "weights", "grant")
@@ -22,14 +56,10 @@ class SubscribeResponse(_message.Message):
     def __init__(self, assignment: _Optional[_Union[Assignment, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("run", "subscription", "job")
-    RUN_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("subscription",)
     SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
-    JOB_FIELD_NUMBER: _ClassVar[int]
-    run: str
     subscription: int
-    job: str
-    def __init__(self, run: _Optional[str] = ..., subscription: _Optional[int] = ..., job: _Optional[str] = ...) -> None: ...
+    def __init__(self, subscription: _Optional[int] = ...) -> None: ...
 
 class Weights(_message.Message):
     __slots__ = ("version", "safetensors")
@@ -50,11 +80,25 @@ class Grant(_message.Message):
     def __init__(self, position: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ...) -> None: ...
 
 class FailRequest(_message.Message):
-    __slots__ = ("cause",)
+    __slots__ = ("digest", "cause", "environment")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    digest: str
     cause: str
-    def __init__(self, cause: _Optional[str] = ...) -> None: ...
+    environment: bool
+    def __init__(self, digest: _Optional[str] = ..., cause: _Optional[str] = ..., environment: _Optional[bool] = ...) -> None: ...
 
 class FailResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ("status",)
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    status: str
+    def __init__(self, status: _Optional[str] = ...) -> None: ...

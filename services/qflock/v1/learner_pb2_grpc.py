@@ -26,7 +26,10 @@ if _version_not_supported:
 
 
 class LearnerServiceStub:
-    """Tells actors what to do. Only the learner knows the job.
+    """Tells actors what to do. Only the learner knows the job. Any call can fail with one of these.
+
+    UNAUTHENTICATED: the bearer token is missing or wrong.
+    NOT_FOUND: the job is over, or the call names another job than this learner's.
     """
 
     def __init__(self, channel):
@@ -35,6 +38,11 @@ class LearnerServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetJob = channel.unary_unary(
+                '/qflock.v1.LearnerService/GetJob',
+                request_serializer=qflock_dot_v1_dot_learner__pb2.GetJobRequest.SerializeToString,
+                response_deserializer=qflock_dot_v1_dot_learner__pb2.GetJobResponse.FromString,
+                _registered_method=True)
         self.Subscribe = channel.unary_stream(
                 '/qflock.v1.LearnerService/Subscribe',
                 request_serializer=qflock_dot_v1_dot_learner__pb2.SubscribeRequest.SerializeToString,
@@ -45,23 +53,47 @@ class LearnerServiceStub:
                 request_serializer=qflock_dot_v1_dot_learner__pb2.FailRequest.SerializeToString,
                 response_deserializer=qflock_dot_v1_dot_learner__pb2.FailResponse.FromString,
                 _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/qflock.v1.LearnerService/GetStatus',
+                request_serializer=qflock_dot_v1_dot_learner__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=qflock_dot_v1_dot_learner__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
 
 
 class LearnerServiceServicer:
-    """Tells actors what to do. Only the learner knows the job.
+    """Tells actors what to do. Only the learner knows the job. Any call can fail with one of these.
+
+    UNAUTHENTICATED: the bearer token is missing or wrong.
+    NOT_FOUND: the job is over, or the call names another job than this learner's.
     """
 
-    def Subscribe(self, request, context):
-        """One actor's stay. The job comes first, then weights and credit as they arise; the stream ends
-        when the run does. If it breaks, the actor's unused credit returns to the others.
+    def GetJob(self, request, context):
+        """What an actor needs to make its environments. It gets no credit until it has, and subscribes.
         FAILED_PRECONDITION: the actor runs another version of qflock.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Subscribe(self, request, context):
+        """One actor's stay. It waits for an open epoch; then comes an assignment, and weights and credit as they arise.
+        However it ends, the subscription is sealed in the log, and its unused credit returns to the others.
+        ABORTED: the epoch is over; subscribe again.
+        DEADLINE_EXCEEDED: the actor has held credit for too long without sending a step.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Fail(self, request, context):
-        """Ends the run with an actor's error, such as its environment's traceback.
+        """Ends the run with an actor's error, such as its environment's traceback, unless the job allows for it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStatus(self, request, context):
+        """The newest value of every metric.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -70,6 +102,11 @@ class LearnerServiceServicer:
 
 def add_LearnerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJob,
+                    request_deserializer=qflock_dot_v1_dot_learner__pb2.GetJobRequest.FromString,
+                    response_serializer=qflock_dot_v1_dot_learner__pb2.GetJobResponse.SerializeToString,
+            ),
             'Subscribe': grpc.unary_stream_rpc_method_handler(
                     servicer.Subscribe,
                     request_deserializer=qflock_dot_v1_dot_learner__pb2.SubscribeRequest.FromString,
@@ -80,6 +117,11 @@ def add_LearnerServiceServicer_to_server(servicer, server):
                     request_deserializer=qflock_dot_v1_dot_learner__pb2.FailRequest.FromString,
                     response_serializer=qflock_dot_v1_dot_learner__pb2.FailResponse.SerializeToString,
             ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=qflock_dot_v1_dot_learner__pb2.GetStatusRequest.FromString,
+                    response_serializer=qflock_dot_v1_dot_learner__pb2.GetStatusResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'qflock.v1.LearnerService', rpc_method_handlers)
@@ -89,8 +131,38 @@ def add_LearnerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LearnerService:
-    """Tells actors what to do. Only the learner knows the job.
+    """Tells actors what to do. Only the learner knows the job. Any call can fail with one of these.
+
+    UNAUTHENTICATED: the bearer token is missing or wrong.
+    NOT_FOUND: the job is over, or the call names another job than this learner's.
     """
+
+    @staticmethod
+    def GetJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/qflock.v1.LearnerService/GetJob',
+            qflock_dot_v1_dot_learner__pb2.GetJobRequest.SerializeToString,
+            qflock_dot_v1_dot_learner__pb2.GetJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Subscribe(request,
@@ -136,6 +208,33 @@ class LearnerService:
             '/qflock.v1.LearnerService/Fail',
             qflock_dot_v1_dot_learner__pb2.FailRequest.SerializeToString,
             qflock_dot_v1_dot_learner__pb2.FailResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/qflock.v1.LearnerService/GetStatus',
+            qflock_dot_v1_dot_learner__pb2.GetStatusRequest.SerializeToString,
+            qflock_dot_v1_dot_learner__pb2.GetStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16qflock/v1/replay.proto\x12\tqflock.v1\")\n\x08Position\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0e\n\x06number\x18\x02 \x01(\x04\"/\n\x0bOpenRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x66ter_epoch\x18\x02 \x01(\x04\"@\n\x0cOpenResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12!\n\x04last\x18\x02 \x01(\x0b\x32\x13.qflock.v1.Position\"+\n\rAppendRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"\x10\n\x0e\x41ppendResponse\"@\n\rFollowRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\"\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x13.qflock.v1.Position\"3\n\x0e\x46ollowResponse\x12!\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x10.qflock.v1.Entry\"=\n\x05\x45ntry\x12%\n\x08position\x18\x01 \x01(\x0b\x32\x13.qflock.v1.Position\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"O\n\x0bTrimRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12$\n\x07through\x18\x03 \x01(\x0b\x32\x13.qflock.v1.Position\"\x0e\n\x0cTrimResponse\"*\n\x0c\x43loseRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\x0f\n\rCloseResponse2\xbd\x02\n\rReplayService\x12\x37\n\x04Open\x12\x16.qflock.v1.OpenRequest\x1a\x17.qflock.v1.OpenResponse\x12=\n\x06\x41ppend\x12\x18.qflock.v1.AppendRequest\x1a\x19.qflock.v1.AppendResponse\x12?\n\x06\x46ollow\x12\x18.qflock.v1.FollowRequest\x1a\x19.qflock.v1.FollowResponse0\x01\x12\x37\n\x04Trim\x12\x16.qflock.v1.TrimRequest\x1a\x17.qflock.v1.TrimResponse\x12:\n\x05\x43lose\x12\x17.qflock.v1.CloseRequest\x1a\x18.qflock.v1.CloseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16qflock/v1/replay.proto\x12\tqflock.v1\")\n\x08Position\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0e\n\x06number\x18\x02 \x01(\x04\"U\n\x0bOpenRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x66ter_epoch\x18\x02 \x01(\x04\x12\x0f\n\x07learner\x18\x03 \x01(\t\x12\x13\n\x0b\x66irst_epoch\x18\x04 \x01(\x04\"f\n\x0cOpenResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12!\n\x04last\x18\x02 \x01(\x0b\x32\x13.qflock.v1.Position\x12$\n\x07reached\x18\x03 \x01(\x0b\x32\x13.qflock.v1.Position\"+\n\rAppendRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"\x10\n\x0e\x41ppendResponse\"0\n\x0bSealRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x14\n\x0csubscription\x18\x02 \x01(\x04\"\x0e\n\x0cSealResponse\"O\n\rFollowRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\"\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x13.qflock.v1.Position\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\"3\n\x0e\x46ollowResponse\x12!\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x10.qflock.v1.Entry\"\\\n\x05\x45ntry\x12%\n\x08position\x18\x01 \x01(\x0b\x32\x13.qflock.v1.Position\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06sealed\x18\x03 \x01(\x04H\x00\x42\t\n\x07\x63ontent\"O\n\x0bTrimRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12$\n\x07through\x18\x03 \x01(\x0b\x32\x13.qflock.v1.Position\"\x0e\n\x0cTrimResponse\"*\n\x0c\x43loseRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\x0f\n\rCloseResponse2\xf6\x02\n\rReplayService\x12\x37\n\x04Open\x12\x16.qflock.v1.OpenRequest\x1a\x17.qflock.v1.OpenResponse\x12=\n\x06\x41ppend\x12\x18.qflock.v1.AppendRequest\x1a\x19.qflock.v1.AppendResponse\x12\x37\n\x04Seal\x12\x16.qflock.v1.SealRequest\x1a\x17.qflock.v1.SealResponse\x12?\n\x06\x46ollow\x12\x18.qflock.v1.FollowRequest\x1a\x19.qflock.v1.FollowResponse0\x01\x12\x37\n\x04Trim\x12\x16.qflock.v1.TrimRequest\x1a\x17.qflock.v1.TrimResponse\x12:\n\x05\x43lose\x12\x17.qflock.v1.CloseRequest\x1a\x18.qflock.v1.CloseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,27 +34,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POSITION']._serialized_start=37
   _globals['_POSITION']._serialized_end=78
   _globals['_OPENREQUEST']._serialized_start=80
-  _globals['_OPENREQUEST']._serialized_end=127
-  _globals['_OPENRESPONSE']._serialized_start=129
-  _globals['_OPENRESPONSE']._serialized_end=193
-  _globals['_APPENDREQUEST']._serialized_start=195
-  _globals['_APPENDREQUEST']._serialized_end=238
-  _globals['_APPENDRESPONSE']._serialized_start=240
-  _globals['_APPENDRESPONSE']._serialized_end=256
-  _globals['_FOLLOWREQUEST']._serialized_start=258
-  _globals['_FOLLOWREQUEST']._serialized_end=322
-  _globals['_FOLLOWRESPONSE']._serialized_start=324
-  _globals['_FOLLOWRESPONSE']._serialized_end=375
-  _globals['_ENTRY']._serialized_start=377
-  _globals['_ENTRY']._serialized_end=438
-  _globals['_TRIMREQUEST']._serialized_start=440
-  _globals['_TRIMREQUEST']._serialized_end=519
-  _globals['_TRIMRESPONSE']._serialized_start=521
-  _globals['_TRIMRESPONSE']._serialized_end=535
-  _globals['_CLOSEREQUEST']._serialized_start=537
-  _globals['_CLOSEREQUEST']._serialized_end=579
-  _globals['_CLOSERESPONSE']._serialized_start=581
-  _globals['_CLOSERESPONSE']._serialized_end=596
-  _globals['_REPLAYSERVICE']._serialized_start=599
-  _globals['_REPLAYSERVICE']._serialized_end=916
+  _globals['_OPENREQUEST']._serialized_end=165
+  _globals['_OPENRESPONSE']._serialized_start=167
+  _globals['_OPENRESPONSE']._serialized_end=269
+  _globals['_APPENDREQUEST']._serialized_start=271
+  _globals['_APPENDREQUEST']._serialized_end=314
+  _globals['_APPENDRESPONSE']._serialized_start=316
+  _globals['_APPENDRESPONSE']._serialized_end=332
+  _globals['_SEALREQUEST']._serialized_start=334
+  _globals['_SEALREQUEST']._serialized_end=382
+  _globals['_SEALRESPONSE']._serialized_start=384
+  _globals['_SEALRESPONSE']._serialized_end=398
+  _globals['_FOLLOWREQUEST']._serialized_start=400
+  _globals['_FOLLOWREQUEST']._serialized_end=479
+  _globals['_FOLLOWRESPONSE']._serialized_start=481
+  _globals['_FOLLOWRESPONSE']._serialized_end=532
+  _globals['_ENTRY']._serialized_start=534
+  _globals['_ENTRY']._serialized_end=626
+  _globals['_TRIMREQUEST']._serialized_start=628
+  _globals['_TRIMREQUEST']._serialized_end=707
+  _globals['_TRIMRESPONSE']._serialized_start=709
+  _globals['_TRIMRESPONSE']._serialized_end=723
+  _globals['_CLOSEREQUEST']._serialized_start=725
+  _globals['_CLOSEREQUEST']._serialized_end=767
+  _globals['_CLOSERESPONSE']._serialized_start=769
+  _globals['_CLOSERESPONSE']._serialized_end=784
+  _globals['_REPLAYSERVICE']._serialized_start=787
+  _globals['_REPLAYSERVICE']._serialized_end=1161
 # @@protoc_insertion_point(module_scope)

@@ -15,20 +15,26 @@ class Position(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("run", "after_epoch")
+    __slots__ = ("run", "after_epoch", "learner", "first_epoch")
     RUN_FIELD_NUMBER: _ClassVar[int]
     AFTER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    FIRST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     run: str
     after_epoch: int
-    def __init__(self, run: _Optional[str] = ..., after_epoch: _Optional[int] = ...) -> None: ...
+    learner: str
+    first_epoch: int
+    def __init__(self, run: _Optional[str] = ..., after_epoch: _Optional[int] = ..., learner: _Optional[str] = ..., first_epoch: _Optional[int] = ...) -> None: ...
 
 class OpenResponse(_message.Message):
-    __slots__ = ("epoch", "last")
+    __slots__ = ("epoch", "last", "reached")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     last: Position
-    def __init__(self, epoch: _Optional[int] = ..., last: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+    reached: Position
+    def __init__(self, epoch: _Optional[int] = ..., last: _Optional[_Union[Position, _Mapping]] = ..., reached: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
 
 class AppendRequest(_message.Message):
     __slots__ = ("run", "chunk")
@@ -42,13 +48,27 @@ class AppendResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class SealRequest(_message.Message):
+    __slots__ = ("run", "subscription")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    subscription: int
+    def __init__(self, run: _Optional[str] = ..., subscription: _Optional[int] = ...) -> None: ...
+
+class SealResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class FollowRequest(_message.Message):
-    __slots__ = ("run", "after")
+    __slots__ = ("run", "after", "epoch")
     RUN_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     run: str
     after: Position
-    def __init__(self, run: _Optional[str] = ..., after: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+    epoch: int
+    def __init__(self, run: _Optional[str] = ..., after: _Optional[_Union[Position, _Mapping]] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class FollowResponse(_message.Message):
     __slots__ = ("entries",)
@@ -57,12 +77,14 @@ class FollowResponse(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("position", "chunk")
+    __slots__ = ("position", "chunk", "sealed")
     POSITION_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
     position: Position
     chunk: bytes
-    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    sealed: int
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., chunk: _Optional[bytes] = ..., sealed: _Optional[int] = ...) -> None: ...
 
 class TrimRequest(_message.Message):
     __slots__ = ("run", "epoch", "through")

@@ -26,10 +26,12 @@ if _version_not_supported:
 
 
 class ReplayServiceStub:
-    """An ordered log of chunks for each run.
+    """An ordered log of chunks for each run. Any call can fail with one of these; the details give the cause.
 
-    Any call can fail with UNAVAILABLE when Redis does; the details give the cause. A call that names
-    an epoch other than the run's current one fails with ABORTED and changes nothing.
+    UNAUTHENTICATED: the bearer token is missing or wrong.
+    UNAVAILABLE: Redis cannot be reached just now. The call may or may not have taken effect.
+    FAILED_PRECONDITION: Redis is out of memory, may evict keys, or refuses the password.
+    ABORTED: the call names an epoch that is over, and changed nothing.
     """
 
     def __init__(self, channel):
@@ -47,6 +49,11 @@ class ReplayServiceStub:
                 '/qflock.v1.ReplayService/Append',
                 request_serializer=qflock_dot_v1_dot_replay__pb2.AppendRequest.SerializeToString,
                 response_deserializer=qflock_dot_v1_dot_replay__pb2.AppendResponse.FromString,
+                _registered_method=True)
+        self.Seal = channel.unary_unary(
+                '/qflock.v1.ReplayService/Seal',
+                request_serializer=qflock_dot_v1_dot_replay__pb2.SealRequest.SerializeToString,
+                response_deserializer=qflock_dot_v1_dot_replay__pb2.SealResponse.FromString,
                 _registered_method=True)
         self.Follow = channel.unary_stream(
                 '/qflock.v1.ReplayService/Follow',
@@ -66,14 +73,17 @@ class ReplayServiceStub:
 
 
 class ReplayServiceServicer:
-    """An ordered log of chunks for each run.
+    """An ordered log of chunks for each run. Any call can fail with one of these; the details give the cause.
 
-    Any call can fail with UNAVAILABLE when Redis does; the details give the cause. A call that names
-    an epoch other than the run's current one fails with ABORTED and changes nothing.
+    UNAUTHENTICATED: the bearer token is missing or wrong.
+    UNAVAILABLE: Redis cannot be reached just now. The call may or may not have taken effect.
+    FAILED_PRECONDITION: Redis is out of memory, may evict keys, or refuses the password.
+    ABORTED: the call names an epoch that is over, and changed nothing.
     """
 
     def Open(self, request, context):
         """Starts a new epoch, which shuts out the learner and actors of every earlier one.
+        ABORTED: a learner that started later than this one holds the run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -82,13 +92,21 @@ class ReplayServiceServicer:
     def Append(self, request, context):
         """Adds a chunk. Repeating a call is safe: a subscription's chunk is kept once.
         INVALID_ARGUMENT: the chunk is damaged or too large. None of it is kept.
+        ABORTED: its subscription is sealed, or the chunk before it is missing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Seal(self, request, context):
+        """Adds an entry that ends a subscription. No chunk of that subscription can follow it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Follow(self, request, context):
-        """Streams the entries after a position, waiting for new ones until it is cancelled.
+        """Streams the entries after a position, waiting for new ones until the epoch is over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -102,7 +120,7 @@ class ReplayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Close(self, request, context):
-        """Lets the run's log expire. A later Open keeps whatever is left.
+        """Ends the epoch, and lets the run's log expire soon. A later Open keeps whatever is left.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -120,6 +138,11 @@ def add_ReplayServiceServicer_to_server(servicer, server):
                     servicer.Append,
                     request_deserializer=qflock_dot_v1_dot_replay__pb2.AppendRequest.FromString,
                     response_serializer=qflock_dot_v1_dot_replay__pb2.AppendResponse.SerializeToString,
+            ),
+            'Seal': grpc.unary_unary_rpc_method_handler(
+                    servicer.Seal,
+                    request_deserializer=qflock_dot_v1_dot_replay__pb2.SealRequest.FromString,
+                    response_serializer=qflock_dot_v1_dot_replay__pb2.SealResponse.SerializeToString,
             ),
             'Follow': grpc.unary_stream_rpc_method_handler(
                     servicer.Follow,
@@ -145,10 +168,12 @@ def add_ReplayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ReplayService:
-    """An ordered log of chunks for each run.
+    """An ordered log of chunks for each run. Any call can fail with one of these; the details give the cause.
 
-    Any call can fail with UNAVAILABLE when Redis does; the details give the cause. A call that names
-    an epoch other than the run's current one fails with ABORTED and changes nothing.
+    UNAUTHENTICATED: the bearer token is missing or wrong.
+    UNAVAILABLE: Redis cannot be reached just now. The call may or may not have taken effect.
+    FAILED_PRECONDITION: Redis is out of memory, may evict keys, or refuses the password.
+    ABORTED: the call names an epoch that is over, and changed nothing.
     """
 
     @staticmethod
@@ -195,6 +220,33 @@ class ReplayService:
             '/qflock.v1.ReplayService/Append',
             qflock_dot_v1_dot_replay__pb2.AppendRequest.SerializeToString,
             qflock_dot_v1_dot_replay__pb2.AppendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Seal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/qflock.v1.ReplayService/Seal',
+            qflock_dot_v1_dot_replay__pb2.SealRequest.SerializeToString,
+            qflock_dot_v1_dot_replay__pb2.SealResponse.FromString,
             options,
             channel_credentials,
             insecure,

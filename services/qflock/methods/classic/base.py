@@ -71,6 +71,10 @@ class Classic:
             self._traces[subscription] = new_traces(self._most_lanes, length)
         return self._traces[subscription]
 
+    def forget(self, subscription: int) -> None:
+        self._traces.pop(subscription, None)
+        self._framer.stitcher.forget(subscription)
+
     def minibatches(self, last: bool) -> Iterator[Batch]:
         """Draws the minibatches that are owed, many at a time, and counts them."""
         settings, size = self.settings, self.settings.batch_size

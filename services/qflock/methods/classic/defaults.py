@@ -20,7 +20,7 @@ _INDICATORS = ("table", "aggregate", "tiles")
 
 def _shape(entry: Entry, job: Job) -> dict[str, Any]:
     settings = job.settings
-    values: dict[str, Any] = {"model": entry.models[0], "actors": int(bool(settings.redis))}
+    values: dict[str, Any] = {"model": entry.models[0], "actors": int(bool(settings.redis or settings.ray_address))}
     if "network" in settings.model_fields_set and "neural" in entry.models:
         values["model"] = "neural"
     if entry.aim == "policy":

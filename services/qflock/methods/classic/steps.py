@@ -82,7 +82,7 @@ class Framer:
 
     def __init__(self, job: Job, aim: Aim, wait: Wait, oracle: Callable[[Array], Array] | None) -> None:
         settings = self._settings = job.settings
-        self._stitcher = Stitcher(wait)
+        self.stitcher = Stitcher(wait)
         self._aim, self._oracle = aim, oracle
         self._actions, self._by_action = job.actions.count, settings.head != "state"
         self._policy = fixed_policy(job, "policy") if aim == "policy" else None
@@ -92,7 +92,7 @@ class Framer:
         self._sampled = self._by_action and wait != "nothing" and aim != "greedy" and not off_policy
 
     def __call__(self, chunk: Chunk, position: int, episodes: int = 0) -> Batch:
-        rows, lanes, now = self._stitcher.add(chunk)
+        rows, lanes, now = self.stitcher.add(chunk)
         rows = rows._replace(masks=rows.masks[:, : self._actions])
         then, ones = now + 1, np.ones(len(now))
         events, after = rows.events[then], rows.events[np.minimum(then + 1, len(lanes) - 1)]

@@ -39,6 +39,10 @@ class Stitcher:
             self._held[chunk.subscription] = [(lanes[tails], rows.select(tails))]
         return Stretch(rows, lanes, np.flatnonzero(steps))
 
+    def forget(self, subscription: int) -> None:
+        self._held.pop(subscription, None)
+        self._open = {key: pieces for key, pieces in self._open.items() if key[0] != subscription}
+
     def _whole_episodes(self, chunk: Chunk, lanes: Array) -> tuple[Array, Rows]:
         """An episode that never ends, because its actor has gone, is never used."""
         parts = [(lanes[:0], chunk.rows.select(slice(0)))]

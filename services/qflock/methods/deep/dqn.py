@@ -121,6 +121,9 @@ class DQN:
             with torch.no_grad():
                 torch._foreach_copy_(list(self.target.parameters()), list(self._parameters))
 
+    def forget(self, subscription: int) -> None:
+        self.replica.forget(subscription)
+
     def iterations(self, last: bool) -> Iterator[None]:
         return iter(())
 

@@ -81,6 +81,9 @@ class Replica:
         self._tails[chunk.subscription] = (chunk.sequence + 1, tails)
         return previous
 
+    def forget(self, subscription: int) -> None:
+        self._tails.pop(subscription, None)
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Rows that end a whole transition, drawn uniformly; none, if there are no such rows."""
         drawn = self._whole(self.oldest + rng.integers(len(self), size=5 * count // 2 + 32))

@@ -1,0 +1,1 @@
+"""gRPC servers and channels, set up the same way for every service."""
