@@ -1,10 +1,13 @@
 """What the benchmarks share."""
 
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,9 +17,30 @@ ROOT = Path(__file__).parents[1]
 QFLOCK = Path(sys.executable).with_name("qflock")
 
 sys.path.append(str(ROOT / "tests"))
+import drill  # noqa: E402
+from fleet import Fleet, fleet_in, job_arguments  # noqa: E402
 from redis_server import running_redis  # noqa: E402
 
-__all__ = ["QFLOCK", "ask_peer", "compare", "machine", "running_redis"]
+__all__ = [
+    "QFLOCK",
+    "Fleet",
+    "ask_peer",
+    "compare",
+    "drill",
+    "job_arguments",
+    "machine",
+    "running_redis",
+    "scratch_fleet",
+]
+
+
+@contextmanager
+def scratch_fleet(*hosts: str) -> Iterator[Fleet]:
+    """Served roles in a temporary folder, which is kept if something goes wrong."""
+    folder = Path(tempfile.mkdtemp(prefix="fleet-"))
+    with fleet_in(folder, *hosts) as fleet:
+        yield fleet
+    shutil.rmtree(folder)
 
 
 def machine() -> str:

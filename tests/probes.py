@@ -212,3 +212,13 @@ class Doubled(gym.RewardWrapper):
 
     def reward(self, reward):
         return self.factor * reward
+
+
+class Paced(gym.Wrapper):
+    def __init__(self, env, seconds):
+        super().__init__(env)
+        self.seconds = seconds
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return super().step(action)

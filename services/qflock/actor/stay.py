@@ -103,7 +103,7 @@ class Stay:
                 if refusal := self._peer.refusal(error):
                     raise refusal from None
                 if error.code() == grpc.StatusCode.ABORTED:
-                    logger.info("Subscribing again, since %s says that %s.", self._peer, error.details())
+                    logger.info("Subscribing again, since %s refused a chunk: %s.", self._peer, error.details())
                 if error.code() == grpc.StatusCode.ABORTED or outage.note(error.details()) > _RESEND_SECONDS:
                     break
                 self._over.wait(RETRY_SECONDS)

@@ -77,8 +77,6 @@ def _decompress(message: chunk_pb2.Chunk) -> Rows:
     if len(message.lane_rows) > MAX_LANES:
         raise BadChunk(f"the chunk has {len(message.lane_rows):,} lanes; the limit is {MAX_LANES:,}")
     count = sum(message.lane_rows)
-    if max(len(message.counters.episode_returns), len(message.counters.episode_lengths)) > count:
-        raise BadChunk("the chunk counts more episodes than it has rows")
     widths = [message.observation_bytes, EVENT.itemsize, message.mask_bytes]
     size = count * sum(widths)
     if not count or not all(widths):
