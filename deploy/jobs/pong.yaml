@@ -1,0 +1,3 @@
+# The default job. docs/settings.md lists every key.
+env: PongNoFrameskip-v4
+until_return: 18
