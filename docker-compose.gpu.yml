@@ -1,0 +1,18 @@
+# Gives the learner an NVIDIA GPU. The other roles keep the smaller CPU image.
+#
+#   docker compose -f docker-compose.yml -f docker-compose.gpu.yml up
+services:
+  learner:
+    image: qflock:cuda
+    build:
+      context: .
+      args:
+        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-docker.io/library/python:3.11-slim-bookworm}
+        VARIANT: cuda
+    environment:
+      DEVICE: cuda # Fail if the GPU is out of reach, rather than train on the CPU.
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}
