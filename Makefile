@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all lint bench protos docs
+.PHONY: demo test test-all lint bench image-check protos docs
 
 demo: .venv/.product
 	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
 
-test: lint .tools/bin/redis-server
+test: lint .tools/.installed
 	$(BIN)/pytest -m "not full"
 
-test-all: lint .tools/bin/redis-server
+test-all: lint .tools/.installed
 	$(BIN)/pytest
 
 lint: .venv/.dev
@@ -18,10 +18,13 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .tools/bin/redis-server .peers/sb3/.installed .peers/mushroom/.installed
+bench: .tools/.installed .peers/sb3/.installed .peers/mushroom/.installed
 	$(BIN)/python benchmarks/nature.py
 	$(BIN)/python benchmarks/linear.py
 	$(BIN)/python benchmarks/startup.py
+
+image-check: .tools/.installed
+	scripts/check_image.sh $(BUILD_FLAGS)
 
 protos: .venv/.dev
 	$(BIN)/python scripts/protos.py
@@ -38,8 +41,9 @@ docs: .venv/.dev
 	$(BIN)/pip $(PIP) --editable ".[dev]"
 	touch $@
 
-.tools/bin/redis-server: | .venv/.dev
+.tools/.installed: scripts/install_tools.py | .venv/.dev
 	$(BIN)/python scripts/install_tools.py
+	touch $@
 
 .peers/%/.installed: benchmarks/%-requirements.txt
 	$(PYTHON) -m venv .peers/$*

@@ -27,9 +27,9 @@ def documents(text):
     return [document for document in YAML(typ="safe").load_all(text) if document]
 
 
-def compose(*overrides, **variables):
+def compose(*overrides, clone=ROOT, **variables):
     """The services of docker-compose.yml, with its anchors and variables resolved."""
-    files = [f"--file={name}" for name in ("docker-compose.yml", *overrides)]
+    files = [f"--file={clone / name}" for name in ("docker-compose.yml", *overrides)]
     done = tool("docker-compose", *files, f"--env-file={os.devnull}", "config", "--format=json", env=variables)
     assert done.stderr == ""
     return json.loads(done.stdout)["services"]

@@ -8,14 +8,10 @@ from support import ROOT
 
 def test_only_the_dashboards_are_published_and_only_on_loopback():
     services = compose(GRAFANA_PORT="3001")
-    ports = {
-        (name, port["host_ip"], port["published"]) for name in services for port in services[name].get("ports", [])
-    }
+    ports = {(name, at["host_ip"], at["published"]) for name, each in services.items() for at in each.get("ports", [])}
     assert ports == {("grafana", "127.0.0.1", "3001"), ("prometheus", "127.0.0.1", "9090")}
-    neighbours = {
-        name for name in services if services[name].get("networks", {}).keys() & services["redis"]["networks"]
-    }
-    assert neighbours == {"redis", "replay"}
+    private = services["redis"]["networks"].keys()
+    assert {name for name, each in services.items() if private & each.get("networks", {})} == {"redis", "replay"}
 
 
 def test_secrets_come_only_from_files_that_setup_makes():

@@ -1,0 +1,99 @@
+"""Runs a container's command without a container engine: as its user, on a read-only root that has its mounts.
+
+The root is put together from this machine's programs. If QFLOCK_TEST_IMAGE names the mounted files of a built image,
+the qflock roles run on those instead.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from deploy_tools import TOOLS
+from support import ROOT
+
+IMAGE = os.environ.get("QFLOCK_TEST_IMAGE")
+
+
+def _instructions(name):
+    lines = (ROOT / "Dockerfile").read_text().splitlines()
+    return [line.removeprefix(f"{name} ") for line in lines if line.startswith(f"{name} ")]
+
+
+@dataclass
+class Container:
+    image: str
+    entrypoint: list[str] | None
+    arguments: list[str]
+    env: dict[str, str]
+    user: str
+    mounts: list[tuple[Path, str, bool]]  # Source, target, and whether it is read-only.
+    probes: list[list[str]]
+
+    def command(self, instead=None):
+        ours = self.image.startswith("qflock:")
+        env = dict(pair.split("=") for line in _instructions("ENV") for pair in shlex.split(line)) if ours else {}
+        if ours and IMAGE:
+            folders = [path for path in Path(IMAGE).iterdir() if path.name not in ("dev", "proc", "tmp")]
+            root = [(path, f"/{path.name}", True) for path in folders] + [("/etc/hosts", "/etc/hosts", True)]
+            env["PATH"] = env["PATH"].replace("$PATH", os.defpath)
+        else:
+            needed = ["/usr", "/bin", "/lib", "/lib64", "/etc", sys.base_prefix, sys.prefix, TOOLS.resolve().parent]
+            needed += [path for path in sys.path if Path(path).name in ("site-packages", "services")]
+            root = [(path, path, True) for path in needed if Path(path).exists()]
+            root.append((ROOT / "deploy/jobs", "/jobs", True))
+            env["PATH"] = f"{Path(sys.executable).parent}:{TOOLS.resolve()}:{os.defpath}"
+
+        sandbox = [TOOLS / "bwrap", "--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev", "/dev"]
+        sandbox += ["--perms", "1777", "--tmpfs", "/tmp", "--chmod", "1777", "/dev/shm"]
+        for source, target, read_only in root + self.mounts:
+            for parent in reversed(Path(target).parents[:-1]):
+                sandbox += ["--dir", parent]  # Left to make them, bwrap would shut other users out.
+            sandbox += ["--ro-bind" if read_only else "--bind", source, target]
+        sandbox += ["--remount-ro", "/", "--chdir", _instructions("WORKDIR")[-1] if ours else "/", "--clearenv"]
+        for name, value in (env | self.env).items():
+            sandbox += ["--setenv", name, value]
+        uid, gid = self.user.split(":")
+        program = (
+            instead or (self.entrypoint or shlex.split(_instructions("ENTRYPOINT")[0].strip("[]"))) + self.arguments
+        )
+        return [*sandbox, "setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", *program]
+
+
+class Running:
+    def __init__(self, container, host, log):
+        self.container, self.host, self.log = container, host, log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(host.command(*container.command()), stdout=output, stderr=output)
+
+    def execute(self, *command):
+        """Run another command with the container's mounts, user and address."""
+        return subprocess.run(self.host.command(*self.container.command(command)), capture_output=True, text=True)
+
+    def healthy(self):
+        return all(self.execute(*probe).returncode == 0 for probe in self.container.probes)
+
+    def processes(self):
+        """The container's own, without the two of bwrap. The first is its command."""
+        (init,) = psutil.Process(self.process.pid).children()
+        return sorted(init.children(recursive=True), key=psutil.Process.create_time)
+
+    def stop(self):
+        self.processes()[0].terminate()
+        return self.process.wait(120)
+
+
+@contextmanager
+def running(container, host, log):
+    started = Running(container, host, log)
+    try:
+        yield started
+    finally:
+        started.process.kill()
+        started.process.wait()
+        print(f"--- {log.stem}\n{log.read_text()[-3000:]}")
