@@ -79,7 +79,7 @@ services:
       - redis-password:/secrets/redis:ro
     healthcheck:
       <<: *health
-      test: [CMD, qflock, health, --ready, "127.0.0.1:7401"]
+      test: [CMD, qflock, health, --ready, "localhost:7401"]
 
   learner:
     <<: *role
@@ -98,7 +98,7 @@ services:
       - token:/secrets/token:ro
     healthcheck:
       <<: *health
-      test: [CMD, qflock, health, "127.0.0.1:7400"]
+      test: [CMD, qflock, health, "localhost:7400"]
 
   actor:
     <<: *role
@@ -110,7 +110,7 @@ services:
       - token:/secrets/token:ro
     healthcheck:
       <<: *health
-      test: [CMD, qflock, health, "127.0.0.1:7402"]
+      test: [CMD, qflock, health, "localhost:7402"]
 
   prometheus:
     <<: *confined

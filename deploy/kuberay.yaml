@@ -29,9 +29,6 @@ spec:
               capabilities: {drop: [ALL]}
             env:
               - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
-              - name: QFLOCK_TOKEN
-                valueFrom:
-                  secretKeyRef: {name: qflock-token, key: token}
             # KubeRay's own probes ask Ray's dashboard agent, whose libraries the image does not have.
             readinessProbe: &raylet
               tcpSocket: {port: 6380}

@@ -114,7 +114,7 @@ def test_compose_starts_pong_or_a_gymnasium_id(clone, variables, run, env):
 @pytest.mark.full
 def test_the_chart_trains_over_tls(clone):
     authority = trustme.CA()
-    certificate = authority.issue_cert("flock-learner", "flock-replay", "localhost")
+    certificate = authority.issue_cert("flock")
     blobs = {
         "ca.crt": authority.cert_pem,
         "tls.crt": certificate.cert_chain_pems[0],

@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # A Secret whose key `token` admits a role to the others. By default the chart makes one, and keeps it on upgrades.
 tokenSecret: ""
-# A Secret with tls.crt, tls.key and ca.crt, to encrypt gRPC.
+# A Secret with tls.crt, tls.key and ca.crt, to encrypt gRPC. The certificate's DNS name is the release's name.
 tlsSecret: ""
 
 # For every pod but Redis. With the containers' own settings, it meets the restricted pod security level.

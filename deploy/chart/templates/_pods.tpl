@@ -71,6 +71,7 @@ securityContext:
 - {name: QFLOCK_TLS_CERT, value: /secrets/tls/tls.crt}
 - {name: QFLOCK_TLS_KEY, value: /secrets/tls/tls.key}
 - {name: QFLOCK_TLS_CA, value: /secrets/tls/ca.crt}
+- {name: QFLOCK_TLS_NAME, value: {{ quote $.Release.Name }}}
 {{- end }}
 {{- with (get $.Values (last .)).env }}
 {{ toYaml . }}
