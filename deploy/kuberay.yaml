@@ -27,7 +27,7 @@ spec:
             securityContext: &confined
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}
-            env:
+            env: &env
               - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
             # KubeRay's own probes ask Ray's dashboard agent, whose libraries the image does not have.
             readinessProbe: &raylet
@@ -62,6 +62,7 @@ spec:
             - name: ray-worker
               image: *image
               securityContext: *confined
+              env: *env
               readinessProbe: *raylet
               livenessProbe: *raylet
               resources:

@@ -4,6 +4,7 @@ The root is put together from this machine's programs. If QFLOCK_TEST_IMAGE name
 the qflock roles run on those instead.
 """
 
+import json
 import os
 import shlex
 import subprocess
@@ -25,6 +26,17 @@ def _instructions(name):
     return [line.removeprefix(f"{name} ") for line in lines if line.startswith(f"{name} ")]
 
 
+def _image_root():
+    folders = [path for path in Path(IMAGE).iterdir() if path.name not in ("dev", "proc", "tmp")]
+    return [(path, f"/{path.name}", True) for path in folders] + [("/etc/hosts", "/etc/hosts", True)]
+
+
+def _borrowed_root():
+    needed = ["/usr", "/bin", "/lib", "/lib64", "/etc", sys.base_prefix, sys.prefix, TOOLS.resolve().parent]
+    needed += [path for path in sys.path if Path(path).name in ("site-packages", "services")]
+    return [(path, path, True) for path in needed if Path(path).exists()] + [(ROOT / "deploy/jobs", "/jobs", True)]
+
+
 @dataclass
 class Container:
     image: str
@@ -36,33 +48,28 @@ class Container:
     probes: list[list[str]]
 
     def command(self, instead=None):
+        """The command line that starts the container, or runs another program in its place."""
         ours = self.image.startswith("qflock:")
         env = dict(pair.split("=") for line in _instructions("ENV") for pair in shlex.split(line)) if ours else {}
         if ours and IMAGE:
-            folders = [path for path in Path(IMAGE).iterdir() if path.name not in ("dev", "proc", "tmp")]
-            root = [(path, f"/{path.name}", True) for path in folders] + [("/etc/hosts", "/etc/hosts", True)]
-            env["PATH"] = env["PATH"].replace("$PATH", os.defpath)
+            root, env["PATH"] = _image_root(), env["PATH"].replace("$PATH", os.defpath)
         else:
-            needed = ["/usr", "/bin", "/lib", "/lib64", "/etc", sys.base_prefix, sys.prefix, TOOLS.resolve().parent]
-            needed += [path for path in sys.path if Path(path).name in ("site-packages", "services")]
-            root = [(path, path, True) for path in needed if Path(path).exists()]
-            root.append((ROOT / "deploy/jobs", "/jobs", True))
-            env["PATH"] = f"{Path(sys.executable).parent}:{TOOLS.resolve()}:{os.defpath}"
+            root, env["PATH"] = _borrowed_root(), f"{Path(sys.executable).parent}:{TOOLS.resolve()}:{os.defpath}"
 
         sandbox = [TOOLS / "bwrap", "--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev", "/dev"]
         sandbox += ["--perms", "1777", "--tmpfs", "/tmp", "--chmod", "1777", "/dev/shm"]
-        for source, target, read_only in root + self.mounts:
+        for source, target, read_only in sorted(root + self.mounts, key=lambda mount: len(Path(mount[1]).parts)):
             for parent in reversed(Path(target).parents[:-1]):
                 sandbox += ["--dir", parent]  # Left to make them, bwrap would shut other users out.
             sandbox += ["--ro-bind" if read_only else "--bind", source, target]
         sandbox += ["--remount-ro", "/", "--chdir", _instructions("WORKDIR")[-1] if ours else "/", "--clearenv"]
         for name, value in (env | self.env).items():
             sandbox += ["--setenv", name, value]
+
         uid, gid = self.user.split(":")
-        program = (
-            instead or (self.entrypoint or shlex.split(_instructions("ENTRYPOINT")[0].strip("[]"))) + self.arguments
-        )
-        return [*sandbox, "setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", *program]
+        user = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--no-new-privs"]
+        entrypoint = self.entrypoint or json.loads(_instructions("ENTRYPOINT")[-1])
+        return [*sandbox, *user, *(instead or entrypoint + self.arguments)]
 
 
 class Running:

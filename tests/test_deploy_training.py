@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from statistics import fmean
 
 import pytest
 import trustme
@@ -42,7 +43,7 @@ def assert_reached_475(run, algo):
     summary = json.loads((run / "summary.json").read_text())
     assert (summary["status"], summary["until_return"]) == ("reached", 475)
     assert from_file(run / "config.yaml")["algo"] == algo
-    assert qflock.load(run).act([0, 0, 0.15, 1.5]) == 1  # The pole is falling to the right.
+    assert fmean(qflock.evaluate(run, episodes=10)) > 300  # On fresh seeds, and outside the containers.
 
 
 def test_compose_trains_is_watched_scales_and_takes_another_job(clone):
@@ -53,6 +54,7 @@ def test_compose_trains_is_watched_scales_and_takes_another_job(clone):
         stack.until(lambda: stack.query("qflock_steps_total > 0"))
         stack.start("actor-2", services["actor"])
         stack.until(lambda: stack.query("qflock_actors == 2") and stack.query("qflock_eval_return"))
+        stack.until(lambda: stack.query("rate(qflock_replay_steps_total[1m]) > 0"))  # A rate needs two scrapes.
         assert unanswered(stack, "qflock") == []
         assert not any(map(stack.query, RULES.values()))
         assert all(each.healthy() for each in stack.running.values())
