@@ -21,4 +21,4 @@ podman build --isolation chroot --build-arg BASE_IMAGE=$base --tag $image "$@" .
 QFLOCK_TEST_IMAGE=$(podman image mount $image)
 export QFLOCK_TEST_IMAGE
 trap 'podman image unmount $image > /dev/null' EXIT
-.venv/bin/pytest tests/test_deploy_training.py
+.venv/bin/pytest tests/test_deploy_training.py tests/test_deploy_kuberay.py

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from deploy_tools import TOOLS
-from support import ROOT
+from support import ROOT, eventually
 
 IMAGE = os.environ.get("QFLOCK_TEST_IMAGE")
 
@@ -47,48 +47,51 @@ class Container:
     mounts: list[tuple[Path, str, bool]]  # Source, target, and whether it is read-only.
     probes: list[list[str]]
 
-    def command(self, instead=None):
-        """The command line that starts the container, or runs another program in its place."""
-        ours = self.image.startswith("qflock:")
-        env = dict(pair.split("=") for line in _instructions("ENV") for pair in shlex.split(line)) if ours else {}
-        if ours and IMAGE:
-            root, env["PATH"] = _image_root(), env["PATH"].replace("$PATH", os.defpath)
-        else:
-            root, env["PATH"] = _borrowed_root(), f"{Path(sys.executable).parent}:{TOOLS.resolve()}:{os.defpath}"
+    @property
+    def ours(self):
+        return self.image.startswith("qflock:")
 
+    def command(self):
         sandbox = [TOOLS / "bwrap", "--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev", "/dev"]
         sandbox += ["--perms", "1777", "--tmpfs", "/tmp", "--chmod", "1777", "/dev/shm"]
-        for source, target, read_only in sorted(root + self.mounts, key=lambda mount: len(Path(mount[1]).parts)):
+        mounts = (_image_root() if self.ours and IMAGE else _borrowed_root()) + self.mounts
+        for source, target, read_only in sorted(mounts, key=lambda mount: len(Path(mount[1]).parts)):
             for parent in reversed(Path(target).parents[:-1]):
                 sandbox += ["--dir", parent]  # Left to make them, bwrap would shut other users out.
             sandbox += ["--ro-bind" if read_only else "--bind", source, target]
-        sandbox += ["--remount-ro", "/", "--chdir", _instructions("WORKDIR")[-1] if ours else "/", "--clearenv"]
-        for name, value in (env | self.env).items():
-            sandbox += ["--setenv", name, value]
-
-        uid, gid = self.user.split(":")
-        user = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--no-new-privs"]
+        sandbox += ["--remount-ro", "/", "--chdir", _instructions("WORKDIR")[-1] if self.ours else "/"]
         entrypoint = self.entrypoint or json.loads(_instructions("ENTRYPOINT")[-1])
-        return [*sandbox, *user, *(instead or entrypoint + self.arguments)]
+        return [*sandbox, *self.as_user(*entrypoint, *self.arguments)]
+
+    def as_user(self, *command):
+        env = dict(pair.split("=") for line in _instructions("ENV") for pair in shlex.split(line)) if self.ours else {}
+        if self.ours and IMAGE:
+            env["PATH"] = env["PATH"].replace("$PATH", os.defpath)
+        else:
+            env["PATH"] = f"{Path(sys.executable).parent}:{TOOLS.resolve()}:{os.defpath}"
+        uid, gid = self.user.split(":")
+        user = ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--no-new-privs"]
+        return [*user, "/usr/bin/env", "-i", *map("=".join, (env | self.env).items()), *command]
 
 
 class Running:
     def __init__(self, container, host, log):
-        self.container, self.host, self.log = container, host, log
+        self.container, self.host = container, host
         with log.open("w") as output:
             self.process = subprocess.Popen(host.command(*container.command()), stdout=output, stderr=output)
+        eventually(lambda: self.processes() or self.process.poll() is not None)
 
     def execute(self, *command):
-        """Run another command with the container's mounts, user and address."""
-        return subprocess.run(self.host.command(*self.container.command(command)), capture_output=True, text=True)
+        """Run another command in the container."""
+        enter = ["nsenter", f"--target={self.processes()[0].pid}", "--net", "--mount", "--pid", "--root", "--wd"]
+        return subprocess.run([*enter, *self.container.as_user(*command)], capture_output=True, text=True, timeout=600)
 
     def healthy(self):
         return all(self.execute(*probe).returncode == 0 for probe in self.container.probes)
 
     def processes(self):
         """The container's own, without the two of bwrap. The first is its command."""
-        (init,) = psutil.Process(self.process.pid).children()
-        return sorted(init.children(recursive=True), key=psutil.Process.create_time)
+        return [each for init in psutil.Process(self.process.pid).children() for each in init.children(recursive=True)]
 
     def stop(self):
         self.processes()[0].terminate()

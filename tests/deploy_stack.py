@@ -102,12 +102,12 @@ def prometheus_for_chart(objects, clone):
 
 class Stack:
     def __init__(self, hosts, exits, folder):
-        self._hosts, self._exits, self._folder = hosts, exits, folder
+        self.hosts, self._exits, self._folder = hosts, exits, folder
         self.running = {}
 
     def start(self, name, container):
         log = self._folder / f"{name}.log"
-        self.running[name] = self._exits.enter_context(running(container, self._hosts[name], log))
+        self.running[name] = self._exits.enter_context(running(container, self.hosts[name], log))
 
     def finish(self, name):
         """Wait for a container to exit, while the others stay up. Returns its status."""
@@ -126,7 +126,7 @@ class Stack:
         """The values that Prometheus gives for an expression now; none while it is starting."""
         connection = HTTPConnection("127.0.0.1", 9090, timeout=60)
         try:
-            with self._hosts["prometheus"].inside():
+            with self.hosts["prometheus"].inside():
                 connection.request("GET", "/api/v1/query?" + urlencode({"query": expression}))
         except ConnectionRefusedError:
             return []

@@ -6,6 +6,7 @@ import re
 from statistics import fmean
 
 import pytest
+import torch
 import trustme
 
 import qflock
@@ -58,6 +59,7 @@ def test_compose_trains_is_watched_scales_and_takes_another_job(clone):
         assert unanswered(stack, "qflock") == []
         assert not any(map(stack.query, RULES.values()))
         assert all(each.healthy() for each in stack.running.values())
+        assert json.loads(stack.running["learner"].execute("qflock", "status", "--json").stdout)["actors"] == 2
         assert "NOAUTH" in stack.running["redis"].execute("redis-cli", "ping").stdout
 
         assert stack.running.pop("learner").stop() == 143
@@ -66,7 +68,10 @@ def test_compose_trains_is_watched_scales_and_takes_another_job(clone):
         stack.start("learner", from_compose(clone, QFLOCK_JOB="cartpole")["learner"])
         assert stack.finish("learner") == 0
         stack.until(lambda: stack.query("up == 0") and not any(map(stack.query, RULES.values())))
-        assert [stack.running[name].stop() for name in ("actor", "actor-2", "replay", "redis")] == [0] * 4
+
+        assert stack.running.pop("redis").stop() == 0
+        stack.until(lambda: not stack.running["replay"].healthy())
+        assert [stack.running[name].stop() for name in ("actor", "actor-2", "replay")] == [0] * 3
 
     results = clone / "results"
     assert sorted(path.name for path in results.iterdir()) == ["cartpole", "endless"]
@@ -111,6 +116,15 @@ def test_compose_starts_pong_or_a_gymnasium_id(clone, variables, run, env):
     with up(from_compose(clone, **variables), clone) as stack:
         stack.until(lambda: stack.query("qflock_steps_total > 0"))
     assert from_file(clone / "results" / run / "config.yaml")["env"] == env
+
+
+@pytest.mark.full
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_the_gpu_override_does_not_fall_back_on_the_cpu(clone):
+    services = from_compose(clone, "docker-compose.gpu.yml", QFLOCK_JOB="cartpole")
+    with up({name: services[name] for name in ("setup", "learner")}, clone) as stack:
+        assert stack.finish("learner") == 2
+    assert "cuda" in (clone / "learner.log").read_text().lower()
 
 
 @pytest.mark.full
