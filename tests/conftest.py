@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 import qflock
+from fleet import fleet_in
 from redis_server import running_redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -14,6 +15,12 @@ settings.load_profile("seeded")
 def redis_url():
     with running_redis() as url:
         yield url
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    with fleet_in(tmp_path) as started:
+        yield started
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import os
 import secrets
 import signal
 import subprocess
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import psutil
@@ -29,12 +30,12 @@ class Fleet:
         self.secrets = {"QFLOCK_TOKEN": secrets.token_hex(16), "QFLOCK_REDIS_PASSWORD": secrets.token_hex(16)}
         self.environment = os.environ | self.secrets | {"PYTHONPATH": str(TESTS), "TEST_FOLDER": str(folder)}
         self.access = Access(self.secrets["QFLOCK_TOKEN"])
-        self.processes, self._commands, self._ports = {}, {}, {}
+        self.processes, self._commands, self._ports = {}, {}, defaultdict(free_port)
         self._socket = f"/tmp/fleet-{secrets.token_hex(6)}.sock"  # The folder's own path may be too long for one.
         self.redis = redis.from_url(f"unix://{self._socket}", password=self.secrets["QFLOCK_REDIS_PASSWORD"])
 
     def address(self, role):
-        return Address(role if self.hosts else "127.0.0.1", self._ports.setdefault(role, free_port()))
+        return Address(role if self.hosts else "127.0.0.1", self._ports[role])
 
     def _usual(self, role):
         address = self.address(role)

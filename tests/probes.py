@@ -222,3 +222,25 @@ class Paced(gym.Wrapper):
     def step(self, action):
         time.sleep(self.seconds)
         return super().step(action)
+
+
+class Flaky(Probe):
+    """Each instance goes wrong on its 300th step, until the folder holds `times` records of that."""
+
+    lived = 0
+
+    def __init__(self, folder, times, how="raise"):
+        self.folder, self.times, self.how = Path(folder), times, how
+
+    def move(self, action):
+        self.lived += 1
+        assert self.lived <= 300 or not hasattr(self, "broken"), "a broken simulator was used again"
+        if self.lived == 300 and len(list(self.folder.glob("*.fault"))) < self.times:
+            (self.folder / f"{uuid.uuid4().hex}.fault").touch()
+            self.broken = True
+            if self.how == "hang":
+                time.sleep(3600)
+            if self.how == "crash":
+                os._exit(3)
+            raise ConnectionError("the simulator went away")
+        return 0, 1, self.t == 20, False, {}

@@ -1,5 +1,7 @@
 """A real Redis on loopback, for tests and benchmarks."""
 
+import itertools
+import os
 import socket
 import subprocess
 import tempfile
@@ -10,12 +12,18 @@ from pathlib import Path
 import redis
 
 PROGRAM = Path(__file__).parents[1] / ".tools/bin/redis-server"
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = (20_000 + _WORKER % 4 * 3000 + 2 * (number % 1500) for number in itertools.count(os.getpid()))
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """It and the next are free. They lie below the range from which other servers are dealt theirs meanwhile."""
+    while True:
+        port = next(_PORTS)
+        with suppress(OSError), socket.socket() as listener, socket.socket() as neighbour:
+            listener.bind(("127.0.0.1", port))
+            neighbour.bind(("127.0.0.1", port + 1))
+            return port
 
 
 @contextmanager

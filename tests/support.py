@@ -61,6 +61,14 @@ def command(*arguments, **options):
     return finish(start(*arguments, **options))
 
 
+def unsharing():
+    """The command that gives a program its own network and mounts."""
+    unshare = ["unshare", "--net", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+    if subprocess.run([*unshare, "true"]).returncode and not os.environ.get("CI"):
+        pytest.skip("this user may not make a namespace")
+    return unshare
+
+
 def survivors(folder):
     """Live processes that came from commands started in this folder. Ray hides its workers' variables."""
     found = []

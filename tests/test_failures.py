@@ -1,9 +1,11 @@
 """A run that cannot go on says why, with the right exit status, and leaves nothing running."""
 
 import json
+import os
 import signal
 
 import numpy as np
+import psutil
 import pytest
 import redis
 
@@ -97,6 +99,17 @@ def test_a_slow_environment_is_not_a_failure(train):
     assert len(run.metrics) > 1  # Its steps came as they were taken, not as one late chunk.
 
 
+def test_more_actors_than_cores_run_and_more_than_memory_holds_are_refused(train, monkeypatch):
+    actors = min(os.cpu_count(), 4) + 1
+    run = train("probes:Loop-v0", algo="td", steps=20_000, actors=actors, chunk_length=4)
+    stored = RunDirectory(run)
+    assert len({chunk.subscription for chunk in stored.chunks(stored.latest_checkpoint().segments)}) == actors
+    memory = psutil.virtual_memory()._replace(total=8 * 10**9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    with pytest.raises(qflock.BadInput, match="actors: 100 need at least 20 GB, and this machine has 8 GB"):
+        train("probes:Loop-v0", algo="td", actors=100)
+
+
 def under_way(folder, *arguments):
     process = start(
         "train",
@@ -131,7 +144,10 @@ def test_a_signal_saves_the_run_and_leaves_nothing(tmp_path, number):
     assert not survivors(tmp_path)
     stored = RunDirectory(tmp_path / "run")
     assert stored.summary()["status"] == "interrupted"
-    assert stored.latest_checkpoint().ledger.steps == stored.summary()["steps"] >= 10_000
+    steps = stored.summary()["steps"]
+    assert stored.latest_checkpoint().ledger.steps == steps >= 10_000
+    again = command("resume", "run", "--steps", steps + 100, "--set", "eval.episodes=0", cwd=tmp_path)
+    assert again.returncode == 0, again.stderr
 
 
 def test_after_sigkill_nothing_lingers_and_redis_gives_the_steps_back(tmp_path):

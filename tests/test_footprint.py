@@ -1,8 +1,6 @@
 """A default run stays on loopback, and leaves behind only its directory."""
 
 import json
-import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,21 +8,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import QFLOCK, TESTS, command, survivors
+from support import QFLOCK, TESTS, command, eventually, survivors, unsharing
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-UNSHARE = ["unshare", "--net", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
 
 
 @pytest.fixture
 def watch(tmp_path):
     """Runs a command with no network and 64 MB of /dev/shm."""
-    if subprocess.run([*UNSHARE, "true"]).returncode and not os.environ.get("CI"):
-        pytest.skip("this user may not make a network namespace")
+    unshare = unsharing()
 
     def watch(*arguments, env=None):
         script = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && "$@" && ls -A /dev/shm'
-        program = [*UNSHARE, "sh", "-c", script, "sh", sys.executable, str(TESTS / "watch_sockets.py")]
+        program = [*unshare, "sh", "-c", script, "sh", sys.executable, str(TESTS / "watch_sockets.py")]
         done = command(*arguments, cwd=tmp_path, env=env, program=program)
         assert done.returncode == 0, done.stderr
         report, *shared_memory = done.stdout.splitlines()
@@ -53,7 +49,8 @@ def test_a_default_run_keeps_to_itself(watch, tmp_path):
     assert not survivors(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"runs", home.name, scratch.name}
     assert [*home.iterdir(), *scratch.iterdir(), *report["shared_memory"]] == []
-    assert [path for path in set(Path("/tmp").iterdir()) - before if path.name.startswith(("ray", "qflock"))] == []
+    new = [path for path in set(Path("/tmp").iterdir()) - before if path.name.startswith(("ray", "qflock"))]
+    eventually(lambda: not any(path.exists() for path in new), 240)  # A test that runs beside this one may own some.
 
 
 @pytest.mark.parametrize("steps", [40_000, pytest.param(300_000, marks=pytest.mark.full)])

@@ -1,5 +1,6 @@
 import functools
 import re
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -8,7 +9,7 @@ import qflock
 from qflock.settings.reading import from_assignment, from_file, merge
 from qflock.settings.schema import FIELDS, validate
 from qflock.store.directory import RunDirectory
-from support import ROOT, command, job_for
+from support import ROOT, TESTS, command, job_for
 
 
 @pytest.mark.parametrize(
@@ -29,17 +30,43 @@ def test_files_as_people_write_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("steps: 1\nsteps: 2", "(?s)duplicate key.*line 2"),
+        ("steps: 1\nsteps: 2", "line 2: duplicate key steps, first given on line 1"),
+        ("replay.capacity: 1\nsteps: 1\nreplay:\n  capacity: 2", "line 4: duplicate key replay.capacity, .* line 1"),
+        ("replay: {enabled: true}\nreplay: {capacity: 2}", "line 2: duplicate key replay"),
+        ("wrappers:\n- A: {b: 1,\n      b: 2}", "line 3: .*duplicate key"),
+        ("replay:\n\tcapacity: 2", "line 2: YAML is indented with spaces"),
+        ("# caf\udce9\nsteps: 1", "not UTF-8"),
+        ("a: &a [*a]", "nest at most 32 deep"),
+        ("a: " + "[" * 5000, "line 1"),
+        ("a0: &a0 [0]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12)), "aliases expand"),
+        ("steps: !!python/name:os.getcwd ''", "line 1"),
         ("- a", "key: value"),
         ("a: [", "line 1"),
         ("#" * 2**21, "at most"),
     ],
-    ids=["duplicate", "list", "unclosed", "large"],
+    ids=lambda text: text[:30],
 )
 def test_unreadable_files_are_refused(tmp_path, text, cause):
-    (path := tmp_path / "job.yaml").write_text(text)
+    (path := tmp_path / "job.yaml").write_text(text, errors="surrogateescape")
     with pytest.raises(qflock.BadInput, match=cause):
         from_file(path)
+
+
+def test_a_file_without_an_end_is_refused():
+    with pytest.raises(qflock.BadInput, match="at most 1,048,576 bytes"):
+        from_file(Path("/dev/zero"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it_gives_the_same_run(train, tmp_path, encoding):
+    clean = "env: CartPole-v1\nalgo: sarsa\nfeatures: raw\nsteps: 1000\nlearning_rate: 0.0001\nseed: 100000\n"
+    saved = "# Réglages\n" + clean.replace("100000", "100_000").replace("1000", "1e3").replace("0.0001", "1e-4 ")
+    (folder := tmp_path / "expériences d’été").mkdir()
+    (tmp_path / "clean.yaml").write_text(clean)
+    (folder / "tâche.YAML").write_text(saved, encoding, newline="\r\n")
+    one, other = train(tmp_path / "clean.yaml"), train(str(folder / "tâche.YAML"), out=folder / "résultat")
+    assert RunDirectory(one).config() == RunDirectory(other).config()
+    assert one.policy.weights.tobytes() == qflock.load(other).weights.tobytes()
 
 
 def test_the_command_line_beats_the_file_and_reads_numbers_alike(tmp_path):
@@ -100,6 +127,10 @@ def test_bad_settings_are_refused_before_anything_is_written(train, tmp_path, se
     with pytest.raises(qflock.BadInput, match=cause):
         train("CartPole-v1", **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_config_that_was_stored_before_a_setting_existed_still_repeats_its_run(train):
+    assert train(TESTS / "stored/format-1/sarsa/config.yaml", steps=100).summary["steps"] == 100
 
 
 def test_a_used_directory_is_never_overwritten(train, tmp_path):

@@ -39,7 +39,7 @@ def of_learner(learner: "Peer") -> dict[str, Any]:
             reply = learner_pb2_grpc.LearnerServiceStub(channel).GetStatus(learner_pb2.GetStatusRequest(), 10)
         except grpc.RpcError as error:
             raise learner.refusal(error) or RunFailed(f"cannot reach {learner}: {error.details()}") from None
-    return _diagnosed({"status": "starting"} | json.loads(reply.status))
+    return diagnosed({"status": "starting"} | json.loads(reply.status))
 
 
 def of_directory(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -51,15 +51,15 @@ def of_directory(path: str | os.PathLike[str]) -> dict[str, Any]:
     stored.identity()
     status: dict[str, Any] = {"status": "running" if claiming.is_held(stored) else "killed"}
     if not stored.config_file.exists():
-        return _diagnosed(status)
+        return diagnosed(status)
     status |= outline(restore(stored.written_config(), {})) | {"steps": 0}
     for row in stored.metrics():
         status |= row
     summary = stored.summary() or {}
-    return _diagnosed(status | {key: value for key, value in summary.items() if value is not None})
+    return diagnosed(status | {key: value for key, value in summary.items() if value is not None})
 
 
-def _diagnosed(status: dict[str, Any]) -> dict[str, Any]:
+def diagnosed(status: dict[str, Any]) -> dict[str, Any]:
     return status | dict(zip(("bottleneck", "advice"), _bottleneck(status), strict=True))
 
 

@@ -1,5 +1,6 @@
 """The log as a Redis Stream for each run, with a hash beside it for the epoch and what was appended."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -93,8 +94,8 @@ class RedisLog:
         except (ValueError, TypeError, redis.RedisError):  # Its message may quote the password.
             raise BadInput("redis: expected a URL such as redis://localhost:6379") from None
         where = self._redis.connection_pool.connection_kwargs
-        if "@" in url.partition("://")[2].partition("/")[2] and not where.get("path"):
-            raise BadInput("redis: the password has a / in it; give it as QFLOCK_REDIS_PASSWORD")
+        if re.match(r"rediss?://[^/?#]*[/?#].*@", url):  # Part of it would be taken for the host, and shown.
+            raise BadInput("redis: the password has a /, ? or # in it; give it as QFLOCK_REDIS_PASSWORD")
         self._place = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
         self._open, self._append, self._seal, self._confirm, self._trim, self._close = map(
             self._redis.register_script, (_OPEN, _APPEND, _SEAL, _CONFIRM, _TRIM, _CLOSE)

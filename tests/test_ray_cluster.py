@@ -1,0 +1,97 @@
+"""`--ray-address`, against a real cluster of two nodes in network namespaces that have no route out."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fleet import job_arguments
+from network import needs_namespaces, network
+from qflock import status
+from qflock.launch.local_ray import make_scratch
+from redis_server import free_port
+from support import QFLOCK, TESTS, command, eventually, finish, start
+
+RAY = Path(sys.executable).with_name("ray")
+TOKEN = secrets.token_hex(32)
+
+
+def kill_tree(pid):
+    with suppress(psutil.Error):
+        for process in [parent := psutil.Process(pid), *parent.children(recursive=True)]:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def variables(scratch):
+    return {"HOME": str(scratch), "RAY_TMPDIR": str(scratch), "RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_TOKEN": TOKEN}
+
+
+def start_node(stack, host, scratch, *options):
+    """With the settings by which `start_ray` keeps Ray from looking for cloud metadata."""
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    environment = os.environ | variables(scratch) | {"PYTHONPATH": str(TESTS), "RAY_health_check_period_ms": "500"}
+    small = ["--num-cpus", 2, "--object-store-memory", 80 << 20, "--plasma-directory", scratch]
+    line = host.command(RAY, "start", "--block", "--node-ip-address", host.ip, *small, *options)
+    log = scratch / f"{host.ip}.log"
+    node = stack.enter_context(subprocess.Popen(line, env=environment, stdout=log.open("w"), stderr=subprocess.STDOUT))
+    stack.callback(kill_tree, node.pid)
+    eventually(lambda: node.poll() is not None or "--block" in log.read_text())
+    assert node.poll() is None, log.read_text()
+    return psutil.Process(node.pid)
+
+
+def actors_on(node):
+    return sum(process.name().startswith("ray::RayActor") for process in node.children(recursive=True))
+
+
+@needs_namespaces
+def test_actors_land_on_both_nodes_and_the_run_outlives_the_worker_node(tmp_path):
+    with network("head", "worker") as hosts, ExitStack() as stack:
+        stack.callback(shutil.rmtree, scratch := make_scratch(), ignore_errors=True)
+        address = f"{hosts['head'].ip}:6379"
+        head = start_node(stack, hosts["head"], scratch, "--head", "--include-dashboard=false", "--temp-dir", scratch)
+        worker = start_node(stack, hosts["worker"], scratch, "--address", address)
+
+        program, env = hosts["head"].command(QFLOCK, cwd=tmp_path), variables(scratch)
+        job = [*job_arguments(), "--actors", 2, "--ray-address", address, "--out", "run"]
+        launcher = start("train", *job, cwd=tmp_path, program=program, env=env)
+        stack.callback(launcher.kill)
+
+        def now():
+            assert launcher.poll() is None, finish(launcher).stderr
+            return status.of_directory(tmp_path / "run") if (tmp_path / "run/metrics.jsonl").exists() else {}
+
+        eventually(lambda: now().get("actors") == 2)
+        assert (actors_on(head), actors_on(worker)) == (1, 1)
+        kill_tree(worker.pid)
+        eventually(lambda: now()["actors"] == 1)
+        eventually(lambda: now()["actors"] == 2)
+        assert (actors_on(head), now()["lost_steps"]) == (2, 0)
+
+        launcher.terminate()
+        assert finish(launcher).returncode == 143
+        eventually(lambda: not actors_on(head))
+        total = status.of_directory(tmp_path / "run")["steps"] + 500
+        more = ["--steps", total, "--actors", 3, "--ray-address", address]
+        done = command("resume", "run", *more, cwd=tmp_path, program=program, env=env)
+        assert done.returncode == 0, done.stderr
+        assert "3 actors need a CPU each, and the Ray cluster has 2" in done.stderr
+        assert address not in (tmp_path / "run/config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("address", "code", "cause"), [("127.0.0.1:{}", 1, "cannot reach"), ("ray://a", 2, "HOST:PORT")]
+)
+def test_a_cluster_that_is_not_there_is_named(tmp_path, address, code, cause):
+    done = command(
+        "train", "probes:Loop-v0", "--algo", "td", "--ray-address", address.format(free_port()), cwd=tmp_path
+    )
+    assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
+    assert not list(tmp_path.iterdir())
