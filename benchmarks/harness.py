@@ -18,16 +18,17 @@ QFLOCK = Path(sys.executable).with_name("qflock")
 
 sys.path.append(str(ROOT / "tests"))
 import drill  # noqa: E402
-from fleet import Fleet, fleet_in, job_arguments  # noqa: E402
+from fleet import Fleet, fleet_in  # noqa: E402
 from redis_server import running_redis  # noqa: E402
+from support import built  # noqa: E402
 
 __all__ = [
     "QFLOCK",
     "Fleet",
     "ask_peer",
+    "built",
     "compare",
     "drill",
-    "job_arguments",
     "machine",
     "running_redis",
     "scratch_fleet",

@@ -71,7 +71,7 @@ class Tap:
 class Drill:
     def __init__(self, fleet, replay_program=(QFLOCK,), **settings):
         self.fleet = fleet
-        self.job = job_arguments(pause=0.002, actors=len(ACTORS), **{"checkpoint.every_seconds": 3} | settings)
+        self.job = job_arguments(**{"pause": 0.002, "actors": len(ACTORS), "checkpoint.every_seconds": 3} | settings)
         self.wipes = []  # for each, the cursor of the newest checkpoint and the last epoch in the log
         self.blind_wipes = 0  # when no learner was there to know what was in flight
         for role in ("redis", *ACTORS):
@@ -92,6 +92,16 @@ class Drill:
         for undo in undoing:
             undo()
         return self._recover()
+
+    def scale(self, count):
+        """Start or stop actors until so many are at work. Not for hosts of their own."""
+        fleet = self.fleet
+        live = [role for role, process in fleet.processes.items() if "actor" in role and process.poll() is None]
+        for role in live[count:]:
+            assert fleet.stop(role, signal.SIGTERM) == 0
+        for number in range(len(live), count):
+            fleet.start(f"actor{number}")
+        fleet.until(lambda status: status["actors"] == count)
 
     def _recover(self):
         began, seen = time.monotonic(), len(self.tap.entries)

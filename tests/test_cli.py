@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import re
-import socket
 import subprocess
 import urllib.request
 from contextlib import suppress
@@ -64,14 +63,8 @@ def scrape(port):
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
-def two_free_ports():
-    while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", (port := free_port()) + 1)):
-            return port
-
-
 def test_the_learner_and_the_replay_service_export_metrics(train):
-    port, pages = two_free_ports(), {}
+    port, pages = free_port(), {}
 
     def look(progress):
         if progress.steps == 2048:

@@ -8,8 +8,6 @@ from drill import ROLES, Drill, Fault, breaches, draw
 from fleet import fleet_in
 from network import needs_namespaces
 
-pytestmark = needs_namespaces
-
 # The replay service's answers go missing for so long that the actor sends its chunk again.
 LOST_ANSWERS = ((Fault("mute", ("replay", "actor0")),), 9)
 SHORT = [
@@ -39,6 +37,7 @@ def audited(folder, rounds, **options):
         return drill.finish()
 
 
+@needs_namespaces
 def test_every_promise_holds_through_faults(tmp_path):
     audit = audited(tmp_path, SHORT)
     assert breaches(audit) == [], audit
@@ -46,11 +45,26 @@ def test_every_promise_holds_through_faults(tmp_path):
 
 
 @pytest.mark.full
+@needs_namespaces
 def test_every_promise_holds_through_drawn_faults(tmp_path):
     audit = audited(tmp_path, draw(12, seed=1), algo="mc-control")
     assert breaches(audit) == [], audit
 
 
+@pytest.mark.parametrize("most", [4, pytest.param(16, marks=pytest.mark.full)])
+def test_scaling_the_actors_up_and_down_loses_nothing(fleet, most):
+    drill = Drill(fleet, pause=0.005)
+    for count in (most, 2):
+        drill.scale(count)
+        assert fleet.advance(100 * count)["epoch"] == 1
+    audit = drill.finish()
+    assert (breaches(audit), audit["steps reported lost"]) == ([], 0), audit
+    assert (
+        len({chunk.subscription for _, chunk in drill.tap.entries if chunk and chunk.subscription >> 32 == 1}) == most
+    )
+
+
+@needs_namespaces
 def test_the_drill_fails_without_deduplication(tmp_path):
     audit = audited(tmp_path, [LOST_ANSWERS], replay_program=(sys.executable, "-c", WITHOUT_DEDUPLICATION))
     assert "duplicates in the log" in breaches(audit)
