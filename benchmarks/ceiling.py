@@ -1,7 +1,7 @@
 """What each role can do with Pong on one core, and so which gives way first as actors are added.
 
-The replay service is real, on Redis, under synthetic actors that each have a connection and send recorded chunks as fast
-as they are taken. A follower checks that every chunk comes out once, and trims.
+The replay service is real, on Redis, under synthetic actors that each have a connection and send recorded chunks as
+fast as they are taken. A follower checks that every chunk comes out once, and trims.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """Tiny environments whose right answers are known. Each is registered under its class name."""
 
+import ctypes
 import json
 import os
 import time
@@ -244,3 +245,14 @@ class Flaky(Probe):
                 os._exit(3)
             raise ConnectionError("the simulator went away")
         return 0, 1, self.t == 20, False, {}
+
+
+def hold_the_interpreter(seconds):
+    """As a simulator or a solver in C may: no other Python thread runs meanwhile."""
+    ctypes.PyDLL(None).sleep(seconds)
+
+
+class Engrossed(Probe):
+    def move(self, action):
+        hold_the_interpreter(9 * (self.t == 2))
+        return 0, 1, False, False, {}

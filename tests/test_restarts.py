@@ -7,6 +7,7 @@ import pytest
 
 import qflock
 from fleet import job_arguments
+from probes import hold_the_interpreter
 from qflock import status
 from qflock.methods.classic.base import Classic
 from qflock.store.directory import RunDirectory
@@ -46,6 +47,16 @@ def test_an_environment_that_always_hangs_ends_the_run(train):
         train(
             "probes:Loop-v0", algo="sarsa", actors=1, silence_seconds=1, wrappers=[{"probes:Paced": {"seconds": 999}}]
         )
+
+
+@pytest.mark.full
+def test_a_role_that_is_busy_outside_python_is_not_taken_for_dead(train):
+    def think(progress):
+        hold_the_interpreter(9 * (progress.steps == 6))
+
+    shape = {"actors": 1, "envs_per_actor": 1, "chunk_length": 2, "log_every_steps": 2}
+    run = RunDirectory(train("probes:Engrossed-v0", algo="sarsa", steps=20, callback=think, **shape))
+    assert list(run.latest_checkpoint().ledger.sequences) == [1 << 32]  # the first subscription of the first epoch
 
 
 def test_what_was_kept_for_an_actor_goes_with_it(train, tmp_path, monkeypatch):

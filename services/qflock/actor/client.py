@@ -95,7 +95,8 @@ class Client:
     def _report(self, offer: pb.GetJobResponse, error: Exception) -> None:
         logger.info("Telling the learner: %s", cause := explain(error))
         environment = isinstance(error, EnvironmentFailed)
-        request = pb.FailRequest(digest=offer.digest, cause=cause[-_CAUSE_CHARACTERS:], environment=environment)
+        text = cause[-_CAUSE_CHARACTERS:].encode(errors="replace").decode()
+        request = pb.FailRequest(digest=offer.digest, cause=text, environment=environment)
         self._insist(lambda: self._learner.Fail(request, CALL_SECONDS))
         if not environment:
             raise JobOver

@@ -3,7 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
@@ -85,24 +85,24 @@ class Follower:
             stream.cancel()
 
     def seal(self, subscription: int) -> None:
-        request = pb.SealRequest(run=self._run, subscription=subscription)
-        self._errand(self._replay.Seal, request, epoch_of(subscription))
+        """If that fails its credit would never return, so the epoch is given up."""
+
+        def seal() -> None:
+            try:
+                self._replay.Seal(pb.SealRequest(run=self._run, subscription=subscription), CALL_SECONDS)
+            except grpc.RpcError:
+                self.abandon(epoch_of(subscription))
+
+        self._errands.submit(seal)
 
     def trim(self, epoch: int, through: Position) -> None:
-        self._errand(self._replay.Trim, pb.TrimRequest(run=self._run, epoch=epoch, through=through._asdict()), epoch)
-
-    def _errand(self, method: Callable[..., object], request: object, epoch: int) -> Future[None]:
-        def call() -> None:
-            try:
-                method(request, CALL_SECONDS)
-            except grpc.RpcError:
-                self.abandon(epoch)
-
-        return self._errands.submit(call)
+        """If that fails, the next one does its work."""
+        request = pb.TrimRequest(run=self._run, epoch=epoch, through=through._asdict())
+        self._errands.submit(self._replay.Trim, request, CALL_SECONDS)
 
     def close(self, expire: bool = False) -> None:
         self._closed.set()
         if expire and (epoch := self._following[0]):
-            wait([self._errand(self._replay.Close, pb.CloseRequest(run=self._run, epoch=epoch), epoch)], 2)
+            wait([self._errands.submit(self._replay.Close, pb.CloseRequest(run=self._run, epoch=epoch))], 2)
         self._errands.shutdown(wait=False, cancel_futures=True)
         self._channel.close()

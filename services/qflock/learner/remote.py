@@ -11,6 +11,7 @@ from typing import NamedTuple
 import safetensors.numpy
 
 from qflock.arrays import Weights
+from qflock.errors import RunFailed
 from qflock.experience import codec
 from qflock.experience.checking import check_fit
 from qflock.experience.chunk import Chunk, Position
@@ -20,6 +21,7 @@ from qflock.learner.follower import Follower, position_of
 from qflock.learner.hub import Hub
 from qflock.rpc.address import Address
 from qflock.rpc.client import Outage, Peer
+from qflock.rpc.options import MAX_WEIGHTS_BYTES
 from qflock.rpc.server import Server
 from qflock.store.checkpoint import Ledger
 from qflock.v1 import learner_pb2_grpc
@@ -89,6 +91,8 @@ class RemoteFeed:
         return len(self._hub.stays)
 
     def publish(self, version: int, weights: Weights) -> None:
+        if (size := sum(array.nbytes for array in weights.values())) > MAX_WEIGHTS_BYTES:
+            raise RunFailed(f"the weights take {size:,} bytes, and actors accept {MAX_WEIGHTS_BYTES:,}; use actors=0")
         self._tell(self._hub.publish, version, safetensors.numpy.save(weights))
 
     def take(self, limit: int) -> Delivery | None:

@@ -19,7 +19,7 @@ _REMIND_SECONDS = 60
 _LASTING = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _OPTIONS = [
     *KEEPALIVE,
-    ("grpc.max_receive_message_length", MAX_WEIGHTS_BYTES),
+    ("grpc.max_receive_message_length", MAX_WEIGHTS_BYTES + (1 << 20)),
     ("grpc.enable_http_proxy", 0),  # The services talk to each other, whatever http_proxy says.
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.use_local_subchannel_pool", 1),

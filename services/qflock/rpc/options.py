@@ -1,6 +1,6 @@
 """What both ends of a connection must agree on."""
 
-MAX_WEIGHTS_BYTES = 1 << 30  # the largest reply
+MAX_WEIGHTS_BYTES = 1 << 30
 MAX_REQUEST_BYTES = 1 << 20  # to any service but replay
 READY = "qflock.ready"  # The health service's name for "able to work". The empty name means "alive".
 
