@@ -52,7 +52,8 @@ def actors_on(node):
 
 
 @needs_namespaces
-def test_actors_land_on_both_nodes_and_the_run_outlives_the_worker_node(tmp_path):
+@pytest.mark.parametrize("to_the_end", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_actors_land_on_both_nodes_and_the_run_outlives_the_worker_node(tmp_path, to_the_end):
     with network("head", "worker") as hosts, ExitStack() as stack:
         stack.callback(shutil.rmtree, scratch := make_scratch(), ignore_errors=True)
         address = f"{hosts['head'].ip}:6379"
@@ -78,12 +79,22 @@ def test_actors_land_on_both_nodes_and_the_run_outlives_the_worker_node(tmp_path
         launcher.terminate()
         assert finish(launcher).returncode == 143
         eventually(lambda: not actors_on(head))
+        if not to_the_end:
+            return
+
         total = status.of_directory(tmp_path / "run")["steps"] + 500
         more = ["--steps", total, "--actors", 3, "--ray-address", address]
         done = command("resume", "run", *more, cwd=tmp_path, program=program, env=env)
         assert done.returncode == 0, done.stderr
         assert "3 actors need a CPU each, and the Ray cluster has 2" in done.stderr
         assert address not in (tmp_path / "run/config.yaml").read_text()
+
+        launcher = start("resume", "run", *more, "--steps", 10**9, cwd=tmp_path, program=program, env=env)
+        stack.callback(launcher.kill)
+        eventually(lambda: now()["steps"] > total + 200)
+        kill_tree(head.pid)
+        done = finish(launcher)
+        assert (done.returncode, f"cannot reach {address}" in done.stderr) == (1, True), done.stderr
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,13 @@ import site
 import socket
 import sys
 import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from qflock.errors import RunFailed
 from qflock.rpc.address import Address
@@ -55,6 +61,20 @@ def start_ray(scratch: Path) -> None:
         _plasma_directory=str(scratch),  # /dev/shm may be smaller than that.
         _temp_dir=str(scratch),
     )
+    vital = [child for child in psutil.Process().children() if child.name() in ("raylet", "gcs_server")]
+    _exit_unless(lambda: all(child.status() != psutil.STATUS_ZOMBIE for child in vital), 0.5)
+
+
+def _exit_unless(ray_lives: Callable[[], bool], period_seconds: float) -> None:
+    """Without its node, a driver would wait for its actors for ever."""
+
+    def watch() -> None:
+        with suppress(Exception):
+            while ray_lives():
+                time.sleep(period_seconds)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def join_ray(address: str, actors: int) -> str:
@@ -78,5 +98,7 @@ def join_ray(address: str, actors: int) -> str:
         if not cpus:
             raise RunFailed(shortage)
         logging.getLogger(__name__).warning("%s. The others join if it grows.", shortage)
+    node = ray.get_runtime_context().get_node_id()
+    _exit_unless(lambda: any(other["Alive"] for other in ray.nodes() if other["NodeID"] == node), 5)
     host: str = ray.util.get_node_ip_address()
     return host
