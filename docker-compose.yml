@@ -42,7 +42,7 @@ services:
     build:
       context: .
       args:
-        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-docker.io/library/python:3.11-slim-bookworm}
+        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-python:3.11-slim-bookworm}
     entrypoint: [sh, /setup.sh]
     command: [*user]
     user: "0:0"
@@ -56,7 +56,7 @@ services:
 
   redis:
     <<: *confined
-    image: docker.io/library/redis:8.8.0-alpine
+    image: redis:8.8.0-alpine
     entrypoint: [sh, /scripts/redis.sh]
     command: ["${QFLOCK_REDIS_MEMORY:-1gb}"]
     user: "999:1000"
@@ -114,7 +114,7 @@ services:
 
   prometheus:
     <<: *confined
-    image: docker.io/prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.5.0
     entrypoint: [prometheus]
     command: --config.file=/config/prometheus.yml --storage.tsdb.path=/prometheus
     user: "65534:65534"
@@ -126,7 +126,7 @@ services:
 
   grafana:
     <<: *confined
-    image: docker.io/grafana/grafana:12.3.1
+    image: grafana/grafana:12.3.1
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"

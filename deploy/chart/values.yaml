@@ -71,6 +71,7 @@ redis:
     runAsUser: 999
     runAsGroup: 1000
     fsGroup: 1000
+  # CRI-O refuses a name without a registry.
   image: docker.io/library/redis:8.8.0-alpine
   env: []
   resources:
