@@ -49,6 +49,35 @@ def test_panels_fill_the_grid_without_overlap(board):
     assert len({panel["id"] for panel in board["panels"]}) == len(places)
 
 
+def assert_panel_shows(folder, board, legend, series, values, expected):
+    """`series` has one of `values` each minute. `expected` gives the figures that are drawn at some of the minutes."""
+    targets = [target for panel in board["panels"] for target in panel.get("targets", [])]
+    (query,) = [target["expr"] for target in targets if target["legendFormat"] == legend]
+    query = query.replace("$job", "a").replace("$__rate_interval", "2m30s")
+    cases = [
+        {"expr": query, "eval_time": f"{minute}m", "exp_samples": [{"labels": "{}", "value": each} for each in drawn]}
+        for minute, drawn in expected.items()
+    ]
+    given = [{"series": series + '{job="a"}', "values": values}]
+    tests = [{"interval": "1m", "input_series": given, "promql_expr_test": cases}]
+    (folder / "test.yml").write_text(json.dumps({"tests": tests}))
+    tool("promtool", "test", "rules", folder / "test.yml")
+
+
+@needs_promtool
+@pytest.mark.parametrize(("legend", "series"), [("consumed", "qflock_steps_total"), ("samples", "qflock_samples_total")])
+def test_a_return_to_a_checkpoint_is_not_drawn_as_a_burst(tmp_path, board, legend, series):
+    """`rate` takes a counter that falls to have begun again from zero, and would count the whole run once more."""
+    values = "900000+60x4 900000+60x4"
+    assert_panel_shows(tmp_path, board, legend, series, values, {4: [1], 5: [], 6: [], 9: [1]})
+
+
+@needs_promtool
+def test_the_time_since_the_last_step_grows_when_the_learner_is_gone(tmp_path, board):
+    series = "qflock_last_progress_timestamp_seconds"
+    assert_panel_shows(tmp_path, board, "idle", series, "0 60 120 stale", {2: [0], 62: [3600]})
+
+
 @needs_promtool
 def test_each_alert_fires_in_its_test():
     tool("promtool", "test", "rules", "deploy/alerts_test.yml")
