@@ -12,7 +12,7 @@ name: qflock
 
 x-confined: &confined
   read_only: true
-  tmpfs: ["/tmp:mode=1777"]
+  tmpfs: ["/tmp:mode=1777,exec"] # It is HOME, where a simulator may compile or unpack its code.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped

@@ -36,6 +36,14 @@ def test_what_is_mounted_from_the_clone_exists():
     assert all((ROOT / volume["source"]).exists() for volume in volumes if volume["target"] != "/runs")
 
 
+def test_a_simulator_may_load_code_from_its_home():
+    """Docker mounts a tmpfs noexec unless it is told otherwise."""
+    services = compose()
+    for role in ("learner", "actor"):
+        (mount,) = services[role]["tmpfs"]
+        assert "exec" in mount.removeprefix("/tmp:").split(",")
+
+
 def test_adding_actors_does_not_depend_on_the_job():
     """Otherwise `up --scale actor=8 actor`, in a shell without QFLOCK_JOB, would restart what is running."""
     usual, other = compose(), compose(QFLOCK_JOB="cartpole", QFLOCK_RUN="again")
