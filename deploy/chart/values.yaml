@@ -29,7 +29,8 @@ learner:
   env: []
   resources:
     requests: {cpu: 2, memory: 4Gi}
-    limits: {memory: 8Gi}
+    # Replay is sized by the node's memory, not by this limit. On Atari it grows to 7 GB from 5 million steps.
+    limits: {memory: 12Gi}
   nodeSelector: {}
   tolerations: []
   affinity: {}
