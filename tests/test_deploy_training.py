@@ -54,7 +54,7 @@ def test_compose_trains_is_watched_scales_and_takes_another_job(clone):
     with up(services, clone, spare=["actor-2"]) as stack:
         stack.until(lambda: stack.query("qflock_steps_total > 0"))
         stack.start("actor-2", services["actor"])
-        stack.until(lambda: stack.query("qflock_actors == 2") and stack.query("qflock_eval_return"))
+        stack.until(lambda: all(map(stack.query, ["qflock_actors == 2", "qflock_eval_return", "qflock_loss"])))
         stack.until(lambda: stack.query("rate(qflock_replay_steps_total[1m]) > 0"))  # A rate needs two scrapes.
         assert unanswered(stack, "qflock") == []
         assert not any(map(stack.query, RULES.values()))
