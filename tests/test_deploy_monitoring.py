@@ -65,7 +65,9 @@ def assert_panel_shows(folder, board, legend, series, values, expected):
 
 
 @needs_promtool
-@pytest.mark.parametrize(("legend", "series"), [("consumed", "qflock_steps_total"), ("samples", "qflock_samples_total")])
+@pytest.mark.parametrize(
+    ("legend", "series"), [("consumed", "qflock_steps_total"), ("samples", "qflock_samples_total")]
+)
 def test_a_return_to_a_checkpoint_is_not_drawn_as_a_burst(tmp_path, board, legend, series):
     """`rate` takes a counter that falls to have begun again from zero, and would count the whole run once more."""
     values = "900000+60x4 900000+60x4"
