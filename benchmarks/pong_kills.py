@@ -3,12 +3,13 @@
 import argparse
 import random
 import subprocess
+import sys
 import time
 
 from harness import machine, scratch_fleet
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=60, help="between kills")
@@ -33,7 +34,8 @@ def main() -> None:
         summary = fleet.run.summary()
     print(machine(), f"Killed: {', '.join(victims)}", f"{time.monotonic() - began:.0f} s", sep="\n")
     print({key: summary[key] for key in ("status", "policy_steps", "eval_return", "lost_steps")})
+    return int(summary["status"] != "reached" or not victims)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

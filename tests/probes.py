@@ -240,7 +240,7 @@ class Flaky(Probe):
             (self.folder / f"{uuid.uuid4().hex}.fault").touch()
             self.broken = True
             if self.how == "hang":
-                time.sleep(3600)
+                hold_the_interpreter(3600)
             if self.how == "crash":
                 os._exit(3)
             raise ConnectionError("the simulator went away")
@@ -250,6 +250,20 @@ class Flaky(Probe):
 def hold_the_interpreter(seconds):
     """As a simulator or a solver in C may: no other Python thread runs meanwhile."""
     ctypes.PyDLL(None).sleep(seconds)
+
+
+class Fussy(Probe):
+    """It cannot be made under the variable NO_LICENCE, nor the first time that it is made at a lower priority."""
+
+    def __init__(self, record=None, nice=0):
+        if record and os.nice(0) > nice and not Path(record).exists():
+            Path(record).touch()
+            raise PermissionError("no licence just now")
+        if "NO_LICENCE" in os.environ:
+            raise PermissionError("no licence")
+
+    def move(self, action):
+        return 0, 1, True, False, {}
 
 
 class Engrossed(Probe):

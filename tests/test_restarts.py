@@ -1,5 +1,6 @@
 """`train` outlives its own processes, and an environment that goes wrong now and then."""
 
+import os
 from contextlib import suppress
 
 import psutil
@@ -35,6 +36,25 @@ def test_the_allowance_covers_evaluation(train, placement, tmp_path):
     assert len(list(tmp_path.glob("*.fault"))) == 2
 
 
+def test_one_error_as_the_evaluator_starts_costs_one_restart(train, tmp_path):
+    fussy = {"record": str(tmp_path / "refused"), "nice": os.nice(0)}
+    run = train(
+        "probes:Fussy-v0", env_kwargs=fussy, algo="sarsa", steps=99, actors=1, env_restarts=1, eval={"episodes": 1}
+    )
+    assert (run.summary["eval_return"], (tmp_path / "refused").exists()) == (1, True)
+
+
+@pytest.mark.full
+def test_a_run_whose_only_actor_stays_frozen_ends(train):
+    def freeze(progress):
+        for process in psutil.Process().children(recursive=True):
+            if process.name().startswith("ray::RayActor"):
+                process.suspend()
+
+    with pytest.raises(qflock.RunFailed, match="no actor has sent a step for 22 s"):
+        train("probes:Loop-v0", algo="td", steps=10**7, actors=1, silence_seconds=1, outage_seconds=20, callback=freeze)
+
+
 @pytest.mark.parametrize("how", ["hang", pytest.param("crash", marks=pytest.mark.full)])
 def test_an_actor_that_hangs_or_crashes_is_replaced(train, tmp_path, how):
     run = train("probes:Flaky-v0", steps=2000, actors=1, silence_seconds=3, **flaky(tmp_path, 1, how))
@@ -43,7 +63,7 @@ def test_an_actor_that_hangs_or_crashes_is_replaced(train, tmp_path, how):
 
 @pytest.mark.full
 def test_an_environment_that_always_hangs_ends_the_run(train):
-    with pytest.raises(qflock.RunFailed, match="hangs in every actor"):
+    with pytest.raises(qflock.RunFailed, match="silence_seconds"):
         train(
             "probes:Loop-v0", algo="sarsa", actors=1, silence_seconds=1, wrappers=[{"probes:Paced": {"seconds": 999}}]
         )

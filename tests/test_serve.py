@@ -82,13 +82,14 @@ def test_a_job_that_reached_its_target_is_finished(train, tmp_path):
     assert RunDirectory(run).summary() == run.summary
 
 
-def test_sigterm_checkpoints_first_and_the_same_command_goes_on(fleet):
-    under_way(fleet, **{"checkpoint.every_seconds": 600})
+def test_sigterm_checkpoints_first_and_the_job_goes_on_with_its_stored_settings(fleet):
+    under_way(fleet, actors=4, window_steps=100, **{"checkpoint.every_seconds": 600})
     assert fleet.stop("learner", signal.SIGTERM) == 143
     saved = fleet.run.latest_checkpoint().ledger.steps
     assert saved == fleet.run.summary()["steps"] >= 500
-    fleet.restart("learner")
+    fleet.start("learner", *job_arguments())
     assert fleet.until(lambda status: status["steps"] > saved + 500)["lost_steps"] == 0
+    assert (fleet.run.config()["actors"], fleet.run.config()["window_steps"]) == (4, 100)
 
 
 @pytest.mark.parametrize("copied", [False, True], ids=["same directory", "copy"])
@@ -96,6 +97,9 @@ def test_a_second_learner_fences_out_the_first(fleet, copied):
     first = under_way(fleet)
     if copied:
         shutil.copytree(fleet.run.path, fleet.folder / "copy")
+    else:  # One that cannot start must leave the first alone.
+        assert fleet.start("learner2", *job_arguments(steps=10)).wait(120) == 2
+        assert fleet.advance()["epoch"] == first["epoch"]
     fleet.start("learner2", *job_arguments(), *["--out", "copy"] * copied)
     assert fleet.wait("learner") == 1
     assert "another learner has taken over this run" in fleet.log("learner")
@@ -154,6 +158,34 @@ def test_a_faulty_entry_in_redis_is_passed_over(fleet, damage):
     assert fleet.advance()["epoch"] == 3
 
 
+def test_a_damaged_checkpoint_loses_nothing_that_redis_holds(fleet):
+    under_way(fleet, **{"checkpoint.every_seconds": 600})
+    fleet.stop("replay")
+    assert fleet.until(lambda status: status["bottleneck"] == "outage")["waiting_for"].startswith("the replay service")
+    fleet.restart("replay")
+    fleet.until(lambda status: status["epoch"] > 1)
+    furthest = fleet.advance()["steps"]
+    fleet.stop("learner")
+    max(fleet.run.checkpoint_folder.glob("*.safetensors")).write_bytes(b"")
+    fleet.restart("learner")
+    assert fleet.until(lambda status: status["steps"] > furthest + 100)["lost_steps"] == 0
+    assert "is damaged" in fleet.log("learner")
+
+
+@pytest.mark.full
+def test_an_error_while_the_learner_is_away_does_not_end_its_next_start(fleet):
+    shape = {"envs_per_actor": 1, "chunk_length": 290, "pause": 0.008}  # Its first credit reaches past the error.
+    job = job_arguments("probes:Flaky-v0", env_kwargs=f"{{folder: {fleet.folder}, times: 1}}", **shape)
+    fleet.start("redis"), fleet.start("replay"), fleet.start("learner", *job)
+    fleet.until(lambda status: status["epoch"])
+    fleet.start("actor")
+    fleet.until(lambda status: status["steps"])
+    fleet.processes["learner"].send_signal(signal.SIGSTOP)
+    eventually(lambda: "Telling the learner" in fleet.log("actor"))
+    fleet.stop("learner"), fleet.restart("learner")
+    fleet.until(lambda status: status["steps"] > 500)
+
+
 def test_without_redis_a_new_replay_service_costs_only_the_steps_in_flight(fleet):
     fleet.start("replay", "--redis", ""), fleet.start("actor")
     fleet.start("learner", *job_arguments())
@@ -180,7 +212,8 @@ def test_actors_come_and_go_and_ray_actors_are_replaced(fleet):
 
 
 def test_an_actor_that_cannot_do_the_job_says_why_and_the_run_goes_on(fleet):
-    under_way(fleet)
+    under_way(fleet, env="probes:Fussy-v0")
+    fleet.start("actor-unlicensed", env={"NO_LICENCE": "1"})
     other_version = "import qflock; qflock.__version__ = '0.0.1'; from qflock.cli.main import app; app()"
     fleet.start("actor-old", program=(sys.executable, "-c", other_version))
     fleet.start("actor-bare", env={"PYTHONPATH": ""})
@@ -188,6 +221,7 @@ def test_an_actor_that_cannot_do_the_job_says_why_and_the_run_goes_on(fleet):
     for role, cause in [("old", "runs qflock '0.0.1'"), ("bare", "probes"), ("stranger", "token is missing or wrong")]:
         assert fleet.wait(f"actor-{role}") == 2
         assert cause in fleet.log(f"actor-{role}")
+    assert (fleet.wait("actor-unlicensed"), "no licence" in fleet.log("actor-unlicensed")) == (1, True)
     assert fleet.advance()["actors"] == 1
 
 

@@ -85,6 +85,9 @@ def test_the_advice_counts_the_actors_that_would_fill_the_learner():
         {"status": "running", "actors": 3, "lock_step": False, "most_busy_actors": None} | measured
     )
     assert found["advice"].startswith("the learner waits 80% of the time: about 12 more actors would fill it")
+    on_policy = status.diagnosed(found | {"algo": "sarsa", "actors": 1, "busy_actors": 1.0, "most_busy_actors": 2})
+    assert on_policy["advice"].endswith("more than 2 need a larger window_steps")
+    assert status.diagnosed(found | {"seconds_since_step": 31})["bottleneck"] == "stalled"
 
 
 def test_a_finished_lock_step_run_and_a_folder_that_is_no_run(train, tmp_path):

@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from qflock.errors import RunFailed
@@ -13,16 +15,18 @@ if TYPE_CHECKING:
     from qflock.settings.schema import Settings
 
 _FULL = 0.15  # A role that waits less than this share of its time has no time to spare.
+_STALLED_SECONDS = 30
 
 
 def outline(settings: "Settings") -> dict[str, Any]:
     """What the measured figures must be read against."""
     from qflock import methods
+    from qflock.settings.live import PLACEHOLDER
 
     chunks = max(1, settings.window_steps // (settings.envs_per_actor * settings.chunk_length))
     return {
         "algo": settings.algo,
-        "env": settings.env if isinstance(settings.env, str) else "an environment given in Python",
+        "env": settings.env if isinstance(settings.env, str) else PLACEHOLDER,
         "goal_steps": settings.steps,
         "lock_step": not settings.actors,
         "most_busy_actors": chunks if methods.find(settings.algo).on_policy else None,
@@ -55,6 +59,10 @@ def of_directory(path: str | os.PathLike[str]) -> dict[str, Any]:
     status |= outline(restore(stored.written_config(), {})) | {"steps": 0}
     for row in stored.metrics():
         status |= row
+    if status["status"] == "running":  # Each chunk is written as it is consumed.
+        with suppress(FileNotFoundError):
+            written = max(path.stat().st_mtime for path in (stored.config_file, *stored.experience_folder.iterdir()))
+            status["seconds_since_step"] = round(max(0, time.time() - written), 1)
     summary = stored.summary() or {}
     return diagnosed(status | {key: value for key, value in summary.items() if value is not None})
 
@@ -65,10 +73,17 @@ def diagnosed(status: dict[str, Any]) -> dict[str, Any]:
 
 def _bottleneck(status: Mapping[str, Any]) -> tuple[str | None, str]:
     """Whoever the others wait for. If all wait, the time is spent between them."""
+    if status.get("waiting_for"):
+        return "outage", f"the learner is waiting for {status['waiting_for']}"
     if status["status"] == "running" and status.get("actors") == 0:
         return "no actors", "no actor is at work: start one, or see their logs for what they are waiting for"
+    if (quiet := status.get("seconds_since_step", 0)) > _STALLED_SECONDS:
+        return "stalled", (
+            f"no step has been consumed for {quiet:,.0f} s: the learner may be solving or scoring, "
+            "the environment may be very slow or hang, or a role may be down"
+        )
     if "learner_waiting" not in status:
-        return None, "too few steps have come to tell"
+        return None, "no waiting has been measured"
     starved, idle, busy = status["learner_waiting"], status["actors_waiting"], status["busy_actors"]
     actors, cap = max(1, status["actors"]), status["most_busy_actors"]
     if status["lock_step"]:
@@ -90,7 +105,10 @@ def _bottleneck(status: Mapping[str, Any]) -> tuple[str | None, str]:
     if idle < 2 * _FULL:
         more = max(1, round(busy / max(1 - starved, 0.001) - actors))
         part = "the environment" if status["actors_stepping"] > (1 - idle) / 2 else "choosing actions"
-        return "actors", f"{waits}: about {_count(more, 'more actor')} would fill it. Their time goes mostly to {part}"
+        advice = f"{waits}: about {_count(more, 'more actor')} would fill it. Their time goes mostly to {part}"
+        if cap and actors + more > cap:
+            advice += f". Since {status['algo']} is on-policy, more than {cap} need a larger window_steps"
+        return "actors", advice
     return "link", (
         f"{waits} and the actors {idle:.0%}, so the time goes to the network, the replay service or Redis: "
         "bring them closer, or keep more steps in flight (window_steps, chunk_length)"

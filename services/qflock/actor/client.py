@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import grpc
@@ -12,8 +13,10 @@ from gymnasium.envs.registration import EnvSpec
 from qflock import __version__, handover
 from qflock.actor.actor import Actor
 from qflock.actor.stay import JobOver, Stay
+from qflock.actor.watchdog import watchdog
 from qflock.envs.describing import matching_spec
 from qflock.errors import BadInput, EnvironmentFailed, explain
+from qflock.job import Job
 from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Outage, Peer, is_serving
 from qflock.v1 import learner_pb2 as pb
 from qflock.v1.learner_pb2_grpc import LearnerServiceStub
@@ -23,6 +26,9 @@ T = TypeVar("T")
 
 _CAUSE_CHARACTERS = 100_000
 _IDLE_SECONDS = 1.0
+_IMPORT_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_AFTER_ERROR_SECONDS = 30.0  # A simulator that is down for a while should not use up all the restarts.
 logger = logging.getLogger(__name__)
 
 
@@ -48,32 +54,49 @@ class Client:
 
     def work(self) -> None:
         """Wait for a job, and collect until it is over. What is wrong with this actor alone is raised here."""
-        with suppress(JobOver), ExitStack() as stack:
-            request = pb.GetJobRequest(qflock_version=__version__)
-            offer = self._insist(lambda: self._learner.GetJob(request, CALL_SECONDS))
+        with suppress(JobOver):
+            offer = self._insist(self._get_job)
+            job = handover.unpack(offer, self._brought.live if self._brought else {})
             logger.info("Joining run %s.", offer.run)
-            stack.callback(logger.info, "Leaving run %s.", offer.run)
-            actor = None
-            while True:
-                with ExitStack() as stay:  # It lasts until any error is told, so that the run cannot end first.
-                    try:
-                        actor = actor or stack.enter_context(closing(self._make_actor(offer)))
-                        stay.enter_context(closing(visit := self._subscribe(offer)))
-                        visit.collect(actor)
-                    except (BadInput, JobOver):
-                        raise
-                    except Exception as error:
-                        self._report(offer, error)
-                time.sleep(RETRY_SECONDS)
+            with ExitStack() as stack:
+                stack.callback(logger.info, "Leaving run %s.", offer.run)
+                self._collect(offer, job, cache(lambda: stack.enter_context(closing(self._make_actor(job)))))
 
-    def _make_actor(self, offer: pb.GetJobResponse) -> Actor:
-        job = handover.unpack(offer, self._brought.live if self._brought else {})
-        return Actor(self._brought.spec if self._brought else matching_spec(job), job, 0)
+    def _get_job(self) -> pb.GetJobResponse:
+        offer: pb.GetJobResponse = self._learner.GetJob(pb.GetJobRequest(qflock_version=__version__), CALL_SECONDS)
+        return offer
+
+    def _collect(self, offer: pb.GetJobResponse, job: Job, the_actor: Callable[[], Actor]) -> None:
+        """One stay after another. Those that deliver nothing are followed by ever longer pauses."""
+        if not self._brought:  # The learner has made this environment, so if that fails here the fault is this host's.
+            the_actor()
+        pause = RETRY_SECONDS
+        while True:
+            stay, longest = None, _LONGEST_PAUSE_SECONDS
+            try:
+                actor = the_actor()
+                stay = self._subscribe(offer)
+                with watchdog(job.settings.silence_seconds) as feed:
+                    stay.collect(actor, feed)
+            except (BadInput, JobOver):
+                raise
+            except Exception as error:
+                self._report(offer, error)  # Before its credit returns, so that the run cannot end without hearing.
+                longest = _LONGEST_PAUSE_AFTER_ERROR_SECONDS
+            finally:
+                if stay:
+                    stay.close()
+            pause = RETRY_SECONDS if stay and stay.has_delivered else min(2 * pause, longest)
+            time.sleep(pause)
+
+    def _make_actor(self, job: Job) -> Actor:
+        with watchdog(job.settings.silence_seconds + _IMPORT_SECONDS):
+            return Actor(self._brought.spec if self._brought else matching_spec(job), job, 0)
 
     def _subscribe(self, offer: pb.GetJobResponse) -> Stay:
         def subscribe() -> Stay | None:
             if not self._replay_is_ready():  # Credit that cannot be spent would hold the other actors up.
-                self._learner.GetJob(pb.GetJobRequest(qflock_version=__version__), CALL_SECONDS)  # It may be over.
+                self._get_job()  # It may be over.
                 return None
             stream = self._learner.Subscribe(pb.SubscribeRequest(digest=offer.digest))
             return Stay(stream, offer.run, self._replay, self._replay_peer)
@@ -93,13 +116,14 @@ class Client:
         return False
 
     def _report(self, offer: pb.GetJobResponse, error: Exception) -> None:
+        """It is tried only once, lest it end the next start of the learner. An error that lasts will come again."""
         logger.info("Telling the learner: %s", cause := explain(error))
         environment = isinstance(error, EnvironmentFailed)
         text = cause[-_CAUSE_CHARACTERS:].encode(errors="replace").decode()
-        request = pb.FailRequest(digest=offer.digest, cause=text, environment=environment)
-        self._insist(lambda: self._learner.Fail(request, CALL_SECONDS))
-        if not environment:
-            raise JobOver
+        with suppress(grpc.RpcError):
+            self._learner.Fail(pb.FailRequest(digest=offer.digest, cause=text, environment=environment), CALL_SECONDS)
+            if not environment:
+                raise JobOver
 
     def _insist(self, call: Callable[[], T | None]) -> T:
         """Put a call to the learner until it has an answer."""

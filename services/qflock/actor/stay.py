@@ -1,17 +1,17 @@
 """One subscription: grants and weights come in on one thread, and chunks go out on another."""
 
 import logging
-import os
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
 import safetensors.numpy
 
 from qflock.actor.actor import Actor
+from qflock.actor.watchdog import FEED_SECONDS
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk
 from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Outage, Peer
@@ -38,23 +38,23 @@ class Stay:
         self._outbox: queue.SimpleQueue[Chunk | None] = queue.SimpleQueue()  # Credit bounds it.
         self._over = threading.Event()
         self._fault: Exception | None = None
+        self.has_delivered = False
         self._sender = threading.Thread(target=self._send_all, daemon=True)
         self._sender.start()
         threading.Thread(target=self._read, daemon=True).start()
 
-    def collect(self, actor: Actor) -> None:
+    def collect(self, actor: Actor, feed_watchdog: Callable[[], None]) -> None:
         """Until the subscription ends, for whatever reason."""
         actor.rejoin(self._subscription)
-        for chunk in self._chunks(actor):
+        for chunk in self._chunks(actor, feed_watchdog):
             self._outbox.put(chunk)
+            feed_watchdog()
         if self._fault:
             raise self._fault
 
-    def _chunks(self, actor: Actor) -> Iterator[Chunk]:
+    def _chunks(self, actor: Actor, feed_watchdog: Callable[[], None]) -> Iterator[Chunk]:
         loaded, idle_since = None, None
-        for grant in iter(self._grants.get, None):
-            if self._over.is_set():
-                return
+        while grant := self._next_grant(feed_watchdog):
             actor.counters.waiting_seconds += time.perf_counter() - idle_since if idle_since else 0
             if (weights := self._weights) is not loaded:
                 actor.load(weights.version, safetensors.numpy.load(weights.safetensors))
@@ -65,6 +65,14 @@ class Stay:
                 yield chunk
             idle_since = time.perf_counter()
 
+    def _next_grant(self, feed_watchdog: Callable[[], None]) -> learner_pb2.Grant | None:
+        while not self._over.is_set():
+            try:
+                return self._grants.get(timeout=FEED_SECONDS)
+            except queue.Empty:
+                feed_watchdog()
+        return None
+
     def _read(self) -> None:
         try:
             for message in self._stream:
@@ -73,9 +81,6 @@ class Stay:
                 else:
                     self._grants.put(message.grant)
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                logger.error("This actor exits, since %s.", error.details())
-                os._exit(1)  # Nothing less ends a call that hangs. Whatever started the actor starts another.
             if error.code() == grpc.StatusCode.NOT_FOUND:
                 self._fault = JobOver()
         self._end()
@@ -89,6 +94,7 @@ class Stay:
             for chunk in iter(self._outbox.get, None):
                 if not self._send(replay_pb2.AppendRequest(run=self._run, chunk=codec.encode(chunk))):
                     break
+                self.has_delivered = True
         except Exception as error:
             self._fault = error
         self._end()
@@ -103,8 +109,10 @@ class Stay:
                 if refusal := self._peer.refusal(error):
                     raise refusal from None
                 if error.code() == grpc.StatusCode.ABORTED:
-                    logger.info("Subscribing again, since %s refused a chunk: %s.", self._peer, error.details())
-                if error.code() == grpc.StatusCode.ABORTED or outage.note(error.details()) > _RESEND_SECONDS:
+                    hint = "" if self.has_delivered else " Is it the one that the learner uses?"
+                    logger.info("Subscribing again, since %s refused a chunk: %s.%s", self._peer, error.details(), hint)
+                    break
+                if outage.note(error.details()) > _RESEND_SECONDS:
                     break
                 self._over.wait(RETRY_SECONDS)
             else:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -66,7 +67,7 @@ class _Remote:
 
     def _watch(self, future: Future[Any]) -> None:
         if not future.cancelled() and (error := future.exception()):
-            self._feed.put(error)
+            self._feed.fail(error)
 
     def finish(self) -> None:
         self._feed.expire = True
@@ -128,11 +129,9 @@ class Distributed(_Remote):
         assert self._replay
         self._feed.expire = True
         self._replay.keep_alive().add_done_callback(self._watch)
-        learner, deaths = (
-            Peer(LEARNER, self._feed.address, self._access),
-            QUICK_DEATHS + self._job.settings.env_restarts,
-        )
-        self._work = self._flock.call("work", learner, self._wiring.replay, self._parcel, deaths)
+        access = replace(self._access, key=None)  # Actors serve nothing, and Ray's own channel may be plain.
+        peers = Peer(LEARNER, self._feed.address, access), Peer(REPLAY, self._listen, access)
+        self._work = self._flock.call("work", *peers, self._parcel, QUICK_DEATHS + self._job.settings.env_restarts)
         self._work.add_done_callback(self._watch)
         return feed
 

@@ -20,7 +20,7 @@ from qflock.rpc.client import Peer
 
 _PARTING_SECONDS = 10
 _ACTOR_BYTES = 200e6  # The least that an actor's process takes.
-_ADVICE = ". Its environment may be crashing, or memory may have run out"
+_ADVICE = ". Its environment may crash or hang (silence_seconds), or memory may have run out"
 
 
 class RayActor:

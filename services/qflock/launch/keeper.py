@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from qflock.errors import EnvironmentFailed
 from qflock.launch.child import Child, Died
 from qflock.launch.deaths import QUICK_DEATHS, Deaths
 
@@ -34,14 +35,22 @@ class Keeper:
                 try:
                     return attempt()
                 except Died as death:
-                    with self._lock:
-                        if self._dismissed:
-                            raise
-                        self._deaths.note(str(death))
-                        self._child.close()
-                        self._child = self._start()
+                    if self._dismissed:
+                        raise
+                    self._deaths.note(str(death))
+                    self._replace()
+                except EnvironmentFailed:
+                    if self._child.started.exception():  # It would answer every call with that error.
+                        self._replace()
+                    raise
 
         return self._line.submit(persist)
+
+    def _replace(self) -> None:
+        with self._lock:
+            if not self._dismissed:
+                self._child.close()
+                self._child = self._start()
 
     def dismiss(self) -> None:
         """Ask the child to end, without waiting."""

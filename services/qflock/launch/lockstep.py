@@ -43,6 +43,9 @@ class LockStepFeed:
     def has_caught_up(self) -> bool:
         return True
 
+    def waiting_for(self) -> None:
+        return None
+
     def actor_count(self) -> int:
         return 1
 

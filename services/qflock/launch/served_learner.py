@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from qflock import methods
+from qflock.envs.describing import matching_spec
 from qflock.errors import BadInput, RunFailed
 from qflock.launch.distributed import Served
 from qflock.launch.running import Launch
-from qflock.launch.training import begin, carry_on, gather
+from qflock.launch.training import begin, carry_on, gather, plan_resume
 from qflock.learner.follower import Follower
 from qflock.results import Run
 from qflock.rpc.address import Address
@@ -18,7 +20,7 @@ from qflock.rpc.client import Peer
 from qflock.rpc.server import check_exposure
 from qflock.settings.changing import IDENTITY_KEYS, RESUME_KEYS
 from qflock.settings.live import restore, storable
-from qflock.settings.reading import flattened, merge
+from qflock.settings.reading import flattened
 from qflock.settings.schema import FIELDS, validate
 from qflock.store import claiming
 from qflock.store.directory import RunDirectory
@@ -32,15 +34,20 @@ def serve_learner(target: str, settings: Mapping[str, Any], out: Path, listen: A
     given, stored = gather(target, settings), RunDirectory(out)
     for key in {"redis", "ray_address"} & set(given):
         raise BadInput(f"{key}: a served learner uses neither Redis nor Ray itself; the other roles do")
-    given = merge(given, {"actors": given.get("actors") or 1})
+    if given.get("actors") == 0:  # A stored config may say so.
+        del given["actors"]
     if not stored.identity_file.exists() or stored.is_unborn():
         try:
-            return begin(given, out, launch)
+            return begin({"actors": 1, **given}, out, launch)
         except claiming.Held as error:  # The same command may work in a moment, so it is not bad input.
             raise RunFailed(str(error)) from None
 
     def fence() -> None:
-        """The learner that holds the directory finds its epoch over, and lets go."""
+        """The learner that holds the directory finds its epoch over, and lets go. First, can this one start?"""
+        job, _ = plan_resume(stored, changes)
+        matching_spec(job)
+        with methods.find(job.settings.algo).method(job):
+            pass
         with closing(Follower(replay, stored.identity()[0], math.inf)) as follower:
             follower.open(stored.latest_checkpoint().ledger.epoch)
 
@@ -63,4 +70,6 @@ def _changes(stored: RunDirectory, given: Mapping[str, Any]) -> dict[str, Any]:
             )
     if (stored.summary() or {}).get("status") == "reached" and "until_return" not in changes:
         return {}
-    return changes
+    if "window_steps" in named:  # Otherwise it would follow from other changes.
+        changes["window_steps"] = asked.window_steps
+    return changes if old.actors else {"actors": 1} | changes

@@ -20,7 +20,7 @@ from qflock.settings.live import is_saved_policy, plainest, restore
 from qflock.settings.reading import from_target, merge
 from qflock.settings.schema import validate
 from qflock.store import claiming
-from qflock.store.checkpoint import Ledger
+from qflock.store.checkpoint import Checkpoint, Ledger
 from qflock.store.directory import RunDirectory
 from qflock.store.given import KEYS, loaded
 
@@ -92,11 +92,24 @@ def begin(given: Mapping[str, Any], out: str | os.PathLike[str] | None, launch: 
 
 def carry_on(stored: RunDirectory, settings: Mapping[str, Any], launch: Launch) -> Run:
     """The caller holds the directory's lock."""
+    job, checkpoint = plan_resume(stored, settings)
+    ledger, status = checkpoint.ledger if checkpoint else Ledger(), (stored.summary() or {}).get("status")
+    if status == "reached" and ledger.winner_steps is not None:
+        logger.warning("%s is complete, so nothing was done. Give a higher until_return to go on.", stored.path)
+    elif status in ("finished", "reached") and ledger.has_spent(job.settings):
+        logger.warning("%s is complete, so nothing was done. Give a larger total of steps to go on.", stored.path)
+    else:
+        return launch.run(matching_spec(job), job, lambda _: stored, checkpoint)
+    return Run(stored.path, job)
+
+
+def plan_resume(stored: RunDirectory, settings: Mapping[str, Any]) -> tuple[Job, Checkpoint | None]:
+    """The job as it is to go on, and where from. It writes nothing."""
     config, (_, task) = stored.config(), stored.identity()
     if swapped := [key for key in KEYS if key in settings and is_saved_policy(config[key])]:
         raise BadInput(f"{swapped[0]}: this run keeps its own copy of the one that it began with")
     checkpoint = None if stored.is_unborn() else stored.latest_checkpoint()
-    ledger, status = checkpoint.ledger if checkpoint else Ledger(), (stored.summary() or {}).get("status")
+    ledger = checkpoint.ledger if checkpoint else Ledger()
     reached, further_asked = ledger.winner_steps is not None, bool({"steps", "episodes", "until_return"} & {*settings})
     job = Job(restore(config, _continuation(config, reached and further_asked, settings)), task)
     if checkpoint:
@@ -107,10 +120,7 @@ def carry_on(stored: RunDirectory, settings: Mapping[str, Any], launch: Launch) 
         raise BadInput(f"steps: it is the new total, and the run already has {done:,} (got {total:,})")
     if further_asked and not ledger.has_spent(job.settings):
         ledger.winner_steps = None
-    if status in ("finished", "reached") and (ledger.has_spent(job.settings) or ledger.winner_steps is not None):
-        logger.warning("%s is complete, so nothing was done. Give a larger total of steps to go on.", stored.path)
-        return Run(stored.path, job)
-    return launch.run(matching_spec(job), job, lambda _: stored, checkpoint)
+    return job, checkpoint
 
 
 def _continuation(config: Mapping[str, Any], past_target: bool, given: Mapping[str, Any]) -> dict[str, Any]:

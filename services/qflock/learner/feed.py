@@ -25,6 +25,9 @@ class Feed(Protocol):
     def has_caught_up(self) -> bool:
         """Whether all that earlier epochs left in the log has been taken."""
 
+    def waiting_for(self) -> str | None:
+        """The service that is out of use, and why."""
+
     def actor_count(self) -> int: ...
 
     def publish(self, version: int, weights: Weights) -> None: ...

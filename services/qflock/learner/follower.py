@@ -28,7 +28,7 @@ class Follower:
         self._name, self._first_epoch = uuid.uuid4().hex, 0
         self._following: tuple[int, Any] = (0, None)  # the epoch, and its stream
         self._errands = ThreadPoolExecutor(1)
-        self._outage = Outage(replay)
+        self.outage = Outage(replay)
         self._closed = threading.Event()
 
     def open(self, after_epoch: int) -> pb.OpenResponse:
@@ -42,7 +42,7 @@ class Follower:
             except grpc.RpcError as error:
                 self._bear(error)
             else:
-                self._outage.end()
+                self.outage.end()
                 self._first_epoch = self._first_epoch or opened.epoch
                 return opened
 
@@ -51,7 +51,7 @@ class Follower:
             raise Fenced("another learner has taken over this run") from None
         if refusal := self._peer.refusal(error):
             raise refusal from None
-        if self._closed.wait(RETRY_SECONDS) or self._outage.note(error.details()) > self._patience:
+        if self._closed.wait(RETRY_SECONDS) or self.outage.note(error.details()) > self._patience:
             raise RunFailed(
                 f"{self._peer} has been out of use for {self._patience:g} s (outage_seconds): {error.details()}"
             ) from None

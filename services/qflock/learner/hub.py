@@ -21,8 +21,7 @@ from qflock.v1 import learner_pb2_grpc
 
 _ENDINGS = {
     StatusCode.NOT_FOUND: "that job is over",
-    StatusCode.ABORTED: "the epoch is over",
-    StatusCode.DEADLINE_EXCEEDED: "it sent no step for too long (silence_seconds)",
+    StatusCode.ABORTED: "that subscription is over",
 }
 logger = logging.getLogger(__name__)
 
@@ -50,7 +49,6 @@ class Hub(learner_pb2_grpc.LearnerServiceServicer):
         self._open = asyncio.Event()  # Set while an epoch is, and once the job is over.
         self._over = False
         self._weights = pb.SubscribeResponse()
-        self._heard_at = time.monotonic()
 
     def begin(self, epoch: int, steps: int, episodes: int) -> None:
         if epoch > self._ended_epoch:
@@ -79,9 +77,8 @@ class Hub(learner_pb2_grpc.LearnerServiceServicer):
     def advance(self, consumed: tuple[int, int, int] | None, limit: int) -> None:
         if consumed:
             self._credit.consume(*consumed)
-            self._heard_at = time.monotonic()
             if stay := self.stays.get(consumed[0]):
-                stay.heard_at = self._heard_at
+                stay.heard_at = time.monotonic()
         self._credit.limit = limit
         self._deal()
 
@@ -95,10 +92,10 @@ class Hub(learner_pb2_grpc.LearnerServiceServicer):
         silent = [s for s, stay in self.stays.items() if self._credit.live[s] and stay.heard_at < as_of - patience]
         for subscription in silent:
             peer = self.stays[subscription].peer
-            logger.warning("The actor at %s has sent no step for %g s, and is told to exit.", peer, patience)
-        self._send_away(silent, StatusCode.DEADLINE_EXCEEDED)
-        if silent and self._heard_at < as_of - 2 * patience:
-            self._fail(RunFailed("the environment hangs in every actor. If it is only slow, raise silence_seconds"))
+            logger.warning(
+                "The actor at %s has sent no step for %g s (silence_seconds), and loses its credit.", peer, patience
+            )
+        self._send_away(silent, StatusCode.ABORTED)
 
     def _send_away(self, subscriptions: list[int], why: StatusCode) -> None:
         for subscription in subscriptions:

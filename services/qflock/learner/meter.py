@@ -124,7 +124,8 @@ class Meter(Collector):
         """With what the figures must be read against."""
         settings = self._settings
         capacity = {"replay_capacity": settings.replay.capacity} if self._method.memory_rows else {}
-        return {"status": "running", "epoch": self._ledger.epoch, **outline(settings), **capacity, **self.status()}
+        now = {"seconds_since_step": round(time.time() - self._progress_at, 1), "waiting_for": self._feed.waiting_for()}
+        return {"status": "running", "epoch": self._ledger.epoch} | outline(settings) | capacity | now | self.status()
 
     def summary(self) -> dict[str, Any]:
         versions = {"qflock": __version__, "python": python_version()}

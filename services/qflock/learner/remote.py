@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+from collections import deque
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
@@ -51,15 +52,18 @@ class RemoteFeed:
         self._limit = 0
         self._departed: list[int] = []
         self._called_at, self._no_actors = time.monotonic(), Outage("an actor", 15)
-        self._fault: BaseException | None = None
+        self._errors: deque[BaseException] = deque()
+        self.fail = self._errors.append  # Any thread may call it. `take` raises the error, ahead of any backlog.
+        self._stall_seconds = 2 * job.settings.silence_seconds + wiring.patience_seconds
+        self._asking_since: float | None = None  # for a chunk, in vain
         self.expire = False  # whether closing tells the log that the run is over
 
         # Credit bounds what arrives here, apart from a backlog, which is still compressed.
-        self._inbox: queue.SimpleQueue[tuple[float, pb.Entry | pb.OpenResponse | BaseException]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[tuple[float, pb.Entry | pb.OpenResponse]] = queue.SimpleQueue()
         with ExitStack() as stack:
             self._follower = Follower(wiring.replay, run, wiring.patience_seconds)
             stack.callback(lambda: self._follower.close(self.expire))
-            self._hub = Hub(job, run, wiring.quorum, self._follower.seal, self.put)
+            self._hub = Hub(job, run, wiring.quorum, self._follower.seal, self.fail)
             add = partial(learner_pb2_grpc.add_LearnerServiceServicer_to_server, self._hub)
             self._server = Server(wiring.listen, wiring.replay.access, add)
             stack.callback(self._server.close)
@@ -70,22 +74,25 @@ class RemoteFeed:
         self._hub.status = status
         opened = self._follower.open(self._ledger.epoch)
         threading.Thread(target=self._follow, args=(opened, self._cursor), daemon=True).start()
-        while not self._epoch:
-            self.take(0)
+        _, first = self._inbox.get()
+        assert isinstance(first, pb.OpenResponse)
+        self._enter(first)
         self._server.set_ready(True)
 
     def _follow(self, opened: pb.OpenResponse, cursor: Position) -> None:
         try:
-            self._follower.follow(opened, cursor, self.put, lambda epoch: self._tell(self._hub.end, epoch))
+            self._follower.follow(opened, cursor, self._put, lambda epoch: self._tell(self._hub.end, epoch))
         except Exception as error:
-            self._fault = error  # It goes ahead of any backlog.
+            self.fail(error)
 
-    def put(self, item: pb.Entry | pb.OpenResponse | BaseException) -> None:
-        """Any thread may call it. `take` raises an error in its turn."""
+    def _put(self, item: pb.Entry | pb.OpenResponse) -> None:
         self._inbox.put((time.monotonic(), item))
 
     def has_caught_up(self) -> bool:
         return self._cursor >= self._backlog_end
+
+    def waiting_for(self) -> str | None:
+        return self._follower.outage.describe()
 
     def actor_count(self) -> int:
         return len(self._hub.stays)
@@ -96,16 +103,14 @@ class RemoteFeed:
         self._tell(self._hub.publish, version, safetensors.numpy.save(weights))
 
     def take(self, limit: int) -> Delivery | None:
-        if self._fault:
-            raise self._fault
+        if self._errors:
+            raise self._errors.popleft()
         self._settle(limit)
         arrived_at, item = time.monotonic(), None
         with suppress(queue.Empty):
             arrived_at, item = self._inbox.get(timeout=_WAIT_SECONDS)
         if arrived_at > self._called_at + _ROLL_CALL_SECONDS:
             self._call_the_roll(arrived_at)
-        if isinstance(item, BaseException):
-            raise item
         if isinstance(item, pb.OpenResponse):
             self._enter(item)
         return self._admit(item) if isinstance(item, pb.Entry) else None
@@ -113,6 +118,8 @@ class RemoteFeed:
     def _settle(self, limit: int) -> None:
         """Tell the hub what has changed. Actors are let in once the backlog, which counts as steps, is consumed."""
         taken, self._taken = self._taken, None
+        if taken or not self._asking_since:
+            self._asking_since = time.monotonic()
         if taken or limit != self._limit:
             self._tell(self._hub.advance, taken, limit)
         if self._begun < self._epoch and self.has_caught_up():
@@ -124,7 +131,12 @@ class RemoteFeed:
     def _call_the_roll(self, as_of: float) -> None:
         self._called_at = as_of
         self._tell(self._hub.close_silent, as_of)
-        if self.actor_count():
+        if self._asking_since and as_of > self._asking_since + self._stall_seconds:
+            raise RunFailed(
+                f"no actor has sent a step for {self._stall_seconds:g} s. "
+                "If the environment is only slow, raise silence_seconds"
+            )
+        if self.actor_count() or self.waiting_for():
             self._no_actors.end()
         else:
             self._no_actors.note(f"none is connected to {self.address}")

@@ -80,11 +80,15 @@ class Outage:
         self._peer, self._quiet = peer, quiet_seconds
         self._began: float | None = None
         self._told_at: float | None = None
+        self._cause: object = None
+
+    def describe(self) -> str | None:
+        return f"{self._peer}: {self._cause}" if self._began else None
 
     def note(self, cause: object) -> float:
         """Gives the seconds that it has lasted."""
         now = time.monotonic()
-        self._began = self._began or now
+        self._began, self._cause = self._began or now, cause
         if now > (self._told_at + _REMIND_SECONDS if self._told_at else self._began + self._quiet):
             logger.warning("Waiting for %s: %s", self._peer, cause)
             self._told_at = now

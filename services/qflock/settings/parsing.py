@@ -10,7 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-MAX_VALUES = 1_000_000  # with every alias expanded
+MAX_VALUES = 1_000_000  # with every alias expanded; or one a byte, if that is more
 MAX_DEPTH = 32
 
 
@@ -32,7 +32,7 @@ def parse(source: bytes | str) -> Any:
     try:
         if (root := yaml.compose(source)) is None:
             return None
-        _measure(root, 1, {})
+        _measure(root, 1, max(MAX_VALUES, len(source)), {})
         _refuse_repeats(root, "", {})
         return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
@@ -55,14 +55,14 @@ def _children(node: Node) -> Iterator[Node]:
         yield from node.value
 
 
-def _measure(node: Node, depth: int, known: dict[tuple[int, int], int]) -> int:
+def _measure(node: Node, depth: int, most: int, known: dict[tuple[int, int], int]) -> int:
     """Aliases let a few lines stand for a billion values, or for a list that holds itself."""
     if depth > MAX_DEPTH:
         raise NotYaml(f"line {node.start_mark.line + 1}: values may nest at most {MAX_DEPTH} deep")
     if (id(node), depth) not in known:
-        known[id(node), depth] = 1 + sum(_measure(child, depth + 1, known) for child in _children(node))
-    if known[id(node), depth] > MAX_VALUES:
-        raise NotYaml(f"line {node.start_mark.line + 1}: its aliases expand to more than {MAX_VALUES:,} values")
+        known[id(node), depth] = 1 + sum(_measure(child, depth + 1, most, known) for child in _children(node))
+    if known[id(node), depth] > most:
+        raise NotYaml(f"line {node.start_mark.line + 1}: its aliases expand to more than {most:,} values")
     return known[id(node), depth]
 
 

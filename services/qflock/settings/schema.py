@@ -262,7 +262,7 @@ class Settings(Group):
     env_restarts: Count = 0
     """Errors of the environment that are put up with, in each start of the learner. After each it is made anew."""
     silence_seconds: Amount = 600.0
-    """An actor that has credit, and sends no step for so long, is taken to hang and is restarted."""
+    """An actor that takes so long over one step of all its environments is taken to hang, and exits."""
     outage_seconds: Amount = 60.0
     """How long `train` and `resume` wait for Redis to come back. `serve learner` waits for ever."""
 

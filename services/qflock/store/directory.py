@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class RunDirectory:
         self.policy_file = self.path / "policy.safetensors"
         self.metrics_file = self.path / "metrics.jsonl"
         self.summary_file = self.path / "summary.json"
+        self.epochs_file = self.path / "epochs.json"
         self.checkpoint_folder = self.path / "checkpoints"
         self.experience_folder = self.path / "experience"
         self.unborn_mark = self.path / ".unborn"  # It stands from the start until the first checkpoint.
@@ -73,7 +75,12 @@ class RunDirectory:
                 logger.warning("%s; passing over it", error)
 
     def latest_checkpoint(self) -> Checkpoint:
+        """It is told of later epochs too, in case it stands in for a damaged one."""
         for _, checkpoint in self.checkpoints():
+            with suppress(FileNotFoundError, files.Damaged):
+                later, ledger = files.read_json(self.epochs_file), checkpoint.ledger
+                ledger.epoch = max(ledger.epoch, later["epoch"])
+                ledger.logged_epochs = sorted({*ledger.logged_epochs, *later["logged_epochs"]})
             return checkpoint
         raise BadInput(f"{self.checkpoint_folder} holds no sound checkpoint")
 

@@ -25,6 +25,7 @@ class Recorder:
         """Take the directory back to `start`, dropping whatever was written after it."""
         self._directory = directory
         self._job = job
+        self._epoch = 0
         self._kept = {
             path: (checkpoint.ledger.cursor, checkpoint.segments) for path, checkpoint in directory.checkpoints()
         }
@@ -52,6 +53,10 @@ class Recorder:
         retained = self.experience.seal(settings.checkpoint.retain_steps, method.memory_rows)
         with directory.metrics_file.open("ab") as file:
             os.fsync(file.fileno())
+        if ledger.logged_epochs and ledger.epoch > self._epoch:
+            epochs = {"epoch": ledger.epoch, "logged_epochs": ledger.logged_epochs}
+            files.write_json(directory.epochs_file, {"format_version": files.FORMAT_VERSION} | epochs)
+            self._epoch = ledger.epoch
         path = directory.checkpoint_folder / f"{ledger.steps:012d}.safetensors"
         Checkpoint(storable(settings), ledger, method.state(), retained, self._metrics_bytes).write(path)
         directory.unborn_mark.unlink(missing_ok=True)

@@ -78,8 +78,7 @@ class LearnerServiceServicer:
     def Subscribe(self, request, context):
         """One actor's stay. It waits for an open epoch; then comes an assignment, and weights and credit as they arise.
         However it ends, the subscription is sealed in the log, and its unused credit returns to the others.
-        ABORTED: the epoch is over; subscribe again.
-        DEADLINE_EXCEEDED: the actor has held credit for too long without sending a step.
+        ABORTED: the epoch is over, or the actor has held credit for too long without sending a step. Subscribe again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
