@@ -7,6 +7,8 @@ import sys
 from harness import drill, machine, scratch_fleet
 
 RECOVERY_SECONDS = 10
+# Long enough for any backoff to have grown past that.
+LONG_ABSENCES = [((drill.Fault("kill", (role,)),), 50) for role in ("learner", "replay")]
 
 
 def main() -> int:
@@ -19,7 +21,7 @@ def main() -> int:
     with scratch_fleet(*drill.ROLES) as fleet:
         job = {"algo": "dqn", "frame_stack": 2, "samples_per_step": 4, "replay.capacity": 20_000, "warmup_steps": 500}
         exercise = drill.Drill(fleet, **job)
-        for faults, seconds in drill.draw(options.faults, options.seed):
+        for faults, seconds in [*drill.draw(options.faults, options.seed), *LONG_ABSENCES]:
             took = exercise.inflict(faults, seconds)
             print(f"{took:5.1f} s after {seconds} s of {faults}", file=sys.stderr)
             for kind, roles in faults:

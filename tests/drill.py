@@ -132,6 +132,7 @@ class Drill:
             return lambda: None
         for role in roles:
             fleet.stop(role)
+            fleet.hosts[role].set_listed(False)
         if kind == "wipe":
             shutil.rmtree(fleet.folder / "appendonlydir")
         return lambda: [fleet.restart(role) for role in roles]

@@ -61,6 +61,8 @@ class Fleet:
 
     def restart(self, role):
         command, environment = self._commands[role]
+        if self.hosts:
+            self.hosts[role].set_listed(True)
         with (self.folder / f"{role}.log").open("a") as log:
             process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
         self.processes[role] = process

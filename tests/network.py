@@ -18,7 +18,7 @@ class Host:
     """Its namespaces last as long as a process that ends with this one."""
 
     def __init__(self, stack, ip=None):
-        self.ip = ip
+        self.ip, self.table = ip, None  # The file of names, which all the hosts share.
         holder = subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", "echo; exec cat"], stdin=-1, stdout=-1)
         self.pid = stack.enter_context(holder).pid
         assert holder.stdout.readline(), "cannot make a network namespace"
@@ -41,6 +41,13 @@ class Host:
             finally:
                 enter(home.fileno(), 0)
 
+    def set_listed(self, listed):
+        """Whether its name resolves. A stopped container's does not."""
+        with self.table.open("r+") as file:
+            text = file.read().replace(f"{' #'[listed]}{self.ip} ", f"{'# '[listed]}{self.ip} ")
+            file.seek(0)
+            file.write(text)
+
     def lose_packets_to(self, other):
         """They go to a hardware address that nobody has, so the sender gets no error."""
         self.run(f"ip neighbour replace {other.ip} lladdr 02:00:00:00:00:00 dev eth0 nud permanent")
@@ -57,8 +64,9 @@ def network(*names):
         switch.run("ip link add switch type bridge; ip link set switch up")
         hosts = {name: Host(stack, f"10.77.0.{number}") for number, name in enumerate(names, 1)}
         table = Path(stack.enter_context(tempfile.TemporaryDirectory()), "hosts")
-        table.write_text("127.0.0.1 localhost\n" + "".join(f"{host.ip} {name}\n" for name, host in hosts.items()))
+        table.write_text("127.0.0.1 localhost\n" + "".join(f" {host.ip} {name}\n" for name, host in hosts.items()))
         for number, host in enumerate(hosts.values()):
+            host.table = table
             switch.run(
                 f"ip link add port{number} type veth peer name eth0 netns {host.pid};"
                 f"ip link set port{number} master switch up"

@@ -5,11 +5,11 @@ import os
 import signal
 
 import numpy as np
-import psutil
 import pytest
 import redis
 
 import qflock
+from qflock import machine
 from qflock.experience import codec
 from qflock.store.directory import RunDirectory
 from redis_server import free_port, running_redis
@@ -99,14 +99,14 @@ def test_a_slow_environment_is_not_a_failure(train):
     assert len(run.metrics) > 1  # Its steps came as they were taken, not as one late chunk.
 
 
-def test_more_actors_than_cores_run_and_more_than_memory_holds_are_refused(train, monkeypatch):
+def test_more_actors_than_cores_run_and_more_than_memory_holds_are_refused(train, tmp_path, monkeypatch):
     actors = min(os.cpu_count(), 4) + 1
     run = train("probes:Loop-v0", algo="td", steps=20_000, actors=actors, chunk_length=4)
     stored = RunDirectory(run)
     assert len({chunk.subscription for chunk in stored.chunks(stored.latest_checkpoint().segments)}) == actors
-    memory = psutil.virtual_memory()._replace(total=8 * 10**9)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    with pytest.raises(qflock.BadInput, match="actors: 100 need at least 20 GB, and this machine has 8 GB"):
+    (tmp_path / "memory.max").write_text("4000000000\n")  # as in a container
+    monkeypatch.setattr(machine, "LIMIT_FILES", [tmp_path / "memory.max"])
+    with pytest.raises(qflock.BadInput, match="actors: 100 need at least 20 GB, and this machine has 4 GB"):
         train("probes:Loop-v0", algo="td", actors=100)
 
 

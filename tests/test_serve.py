@@ -98,7 +98,7 @@ def test_a_second_learner_fences_out_the_first(fleet, copied):
     if copied:
         shutil.copytree(fleet.run.path, fleet.folder / "copy")
     else:  # One that cannot start must leave the first alone.
-        assert fleet.start("learner2", *job_arguments(steps=10)).wait(120) == 2
+        assert fleet.start("learner2", *job_arguments(window_steps=1)).wait(120) == 2
         assert fleet.advance()["epoch"] == first["epoch"]
     fleet.start("learner2", *job_arguments(), *["--out", "copy"] * copied)
     assert fleet.wait("learner") == 1

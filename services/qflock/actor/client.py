@@ -17,7 +17,7 @@ from qflock.actor.watchdog import watchdog
 from qflock.envs.describing import matching_spec
 from qflock.errors import BadInput, EnvironmentFailed, explain
 from qflock.job import Job
-from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Outage, Peer, is_serving
+from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Line, Outage, Peer, is_serving
 from qflock.v1 import learner_pb2 as pb
 from qflock.v1.learner_pb2_grpc import LearnerServiceStub
 from qflock.v1.replay_pb2_grpc import ReplayServiceStub
@@ -41,10 +41,12 @@ class Brought(NamedTuple):
 
 class Client:
     def __init__(self, learner: Peer, replay: Peer, brought: Brought | None = None) -> None:
-        self._learner_peer, self._replay_peer, self._brought = learner, replay, brought
-        self._to_learner, self._to_replay = learner.channel(), replay.channel()
-        self._learner, self._replay = LearnerServiceStub(self._to_learner), ReplayServiceStub(self._to_replay)
+        self._to_learner, self._to_replay, self._brought = Line(learner), Line(replay), brought
         self._replay_outage = Outage(replay)
+
+    @property
+    def _learner(self) -> LearnerServiceStub:
+        return LearnerServiceStub(self._to_learner.channel)
 
     def serve(self) -> None:
         """Work on one job after another."""
@@ -99,20 +101,21 @@ class Client:
                 self._get_job()  # It may be over.
                 return None
             stream = self._learner.Subscribe(pb.SubscribeRequest(digest=offer.digest))
-            return Stay(stream, offer.run, self._replay, self._replay_peer)
+            return Stay(stream, offer.run, ReplayServiceStub(self._to_replay.channel), self._to_replay.peer)
 
         return self._insist(subscribe)
 
     def _replay_is_ready(self) -> bool:
         try:
-            if is_serving(self._to_replay, ready=True):
+            if is_serving(self._to_replay.channel, ready=True):
                 self._replay_outage.end()
                 return True
             self._replay_outage.note("it cannot use Redis")
         except grpc.RpcError as error:
-            if refusal := self._replay_peer.refusal(error):
+            if refusal := self._to_replay.peer.refusal(error):
                 raise refusal from None
             self._replay_outage.note(error.details())
+            self._to_replay.redial()
         return False
 
     def _report(self, offer: pb.GetJobResponse, error: Exception) -> None:
@@ -127,7 +130,7 @@ class Client:
 
     def _insist(self, call: Callable[[], T | None]) -> T:
         """Put a call to the learner until it has an answer."""
-        outage = Outage(self._learner_peer)
+        outage = Outage(self._to_learner.peer)
         while True:
             try:
                 if (answer := call()) is not None:
@@ -136,9 +139,10 @@ class Client:
             except grpc.RpcError as error:
                 if error.code() == grpc.StatusCode.NOT_FOUND:
                     raise JobOver from None
-                if refusal := self._learner_peer.refusal(error):
+                if refusal := self._to_learner.peer.refusal(error):
                     raise BadInput(str(refusal)) from None
                 outage.note(error.details())
+                self._to_learner.redial()
             time.sleep(RETRY_SECONDS)
 
     def close(self) -> None:

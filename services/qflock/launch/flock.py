@@ -9,12 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from qflock.errors import BadInput, portable
 from qflock.launch.child import ONE_THREAD, Child
 from qflock.launch.deaths import Deaths
 from qflock.launch.local_ray import join_ray, make_scratch, start_ray
+from qflock.machine import memory_bytes
 from qflock.rpc.address import LOOPBACK
 from qflock.rpc.client import Peer
 
@@ -93,7 +92,7 @@ class Flock:
 
 
 def start_flock(count: int, ray_address: str | None = None) -> Child:
-    if not ray_address and (needed := count * _ACTOR_BYTES) > (memory := psutil.virtual_memory().total):
+    if not ray_address and (needed := count * _ACTOR_BYTES) > (memory := memory_bytes()):
         raise BadInput(
             f"actors: {count} need at least {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f} GB"
         )

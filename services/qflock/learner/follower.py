@@ -11,7 +11,7 @@ import grpc
 
 from qflock.errors import Fenced, RunFailed
 from qflock.experience.chunk import Position, epoch_of
-from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Outage, Peer
+from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Line, Outage, Peer
 from qflock.v1 import replay_pb2 as pb
 from qflock.v1.replay_pb2_grpc import ReplayServiceStub
 
@@ -23,13 +23,16 @@ def position_of(message: pb.Position) -> Position:
 class Follower:
     def __init__(self, replay: Peer, run: str, patience_seconds: float) -> None:
         self._peer, self._run, self._patience = replay, run, patience_seconds
-        self._channel = replay.channel()
-        self._replay = ReplayServiceStub(self._channel)
+        self._line = Line(replay)
         self._name, self._first_epoch = uuid.uuid4().hex, 0
         self._following: tuple[int, Any] = (0, None)  # the epoch, and its stream
         self._errands = ThreadPoolExecutor(1)
         self.outage = Outage(replay)
         self._closed = threading.Event()
+
+    @property
+    def _replay(self) -> ReplayServiceStub:
+        return ReplayServiceStub(self._line.channel)
 
     def open(self, after_epoch: int) -> pb.OpenResponse:
         """Begin an epoch, waiting for the service if need be. The first call takes the run from any other learner."""
@@ -41,6 +44,7 @@ class Follower:
                 opened: pb.OpenResponse = self._replay.Open(request, CALL_SECONDS)
             except grpc.RpcError as error:
                 self._bear(error)
+                self._line.redial()
             else:
                 self.outage.end()
                 self._first_epoch = self._first_epoch or opened.epoch
@@ -105,4 +109,4 @@ class Follower:
         if expire and (epoch := self._following[0]):
             wait([self._errands.submit(self._replay.Close, pb.CloseRequest(run=self._run, epoch=epoch))], 2)
         self._errands.shutdown(wait=False, cancel_futures=True)
-        self._channel.close()
+        self._line.close()

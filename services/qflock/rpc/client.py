@@ -15,6 +15,7 @@ from qflock.rpc.options import KEEPALIVE, MAX_WEIGHTS_BYTES, READY, bearer
 LEARNER, REPLAY = "the learner", "the replay service"
 CALL_SECONDS = 60  # Keepalive finds a dead peer much sooner. This is for one that is alive and stuck.
 RETRY_SECONDS = 0.25
+_REDIAL_SECONDS = 2
 _REMIND_SECONDS = 60
 _LASTING = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _OPTIONS = [
@@ -56,6 +57,26 @@ class Peer(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} at {self.address}"
+
+
+class Line:
+    """A lasting channel to a peer.
+
+    Compose drops the name of a container that is down, and gRPC then waits up to two minutes before it looks again.
+    No option shortens that, but a new channel looks at once.
+    """
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer, self.channel, self._dialled_at = peer, peer.channel(), time.monotonic()
+
+    def redial(self) -> None:
+        """After a call that failed. It ends any others that are under way."""
+        if time.monotonic() > self._dialled_at + _REDIAL_SECONDS:
+            old, self.channel, self._dialled_at = self.channel, self.peer.channel(), time.monotonic()
+            old.close()
+
+    def close(self) -> None:
+        self.channel.close()
 
 
 class _Signer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):

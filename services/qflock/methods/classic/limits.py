@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-import psutil
-
 from qflock.errors import BadInput
 from qflock.job import Job
+from qflock.machine import memory_bytes
 from qflock.methods.classic.catalogue import Entry
 from qflock.methods.classic.linear import LinearQ, head_count
 from qflock.methods.features.basis import Basis
@@ -17,7 +16,7 @@ from qflock.methods.fixed_policy import acting_policy, fixed_policy
 def check(entry: Entry, job: Job) -> None:
     for conflict in _conflicts(entry, job):
         raise BadInput(conflict)
-    basis, memory = build_basis(job), psutil.virtual_memory().total
+    basis, memory = build_basis(job), memory_bytes()
     if basis.joint and job.settings.head == "state":
         raise BadInput("head: joint features give action values; set head=action-in")
     kind = job.settings.features.kind

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
-import psutil
-
 from qflock.errors import BadInput
 from qflock.job import Job
+from qflock.machine import memory_bytes
 from qflock.methods import Algorithm, Method, QFunction
 from qflock.methods.fixed_policy import acting_policy
 
@@ -102,7 +101,7 @@ def _by_budget(job: Job) -> dict[str, Any]:
     if settings.preset:
         return {}
     capacity = max(settings.replay.capacity, min(settings.steps // 5, 1_000_000))
-    capacity = min(capacity, psutil.virtual_memory().total // (2 * job.layout.width))
+    capacity = min(capacity, memory_bytes() // (2 * job.layout.width))
     updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
     return {
         "replay.capacity": capacity,
@@ -139,7 +138,7 @@ def check(job: Job) -> None:
             f"replay.capacity: {capacity:,} cannot hold the newest steps of {lanes} environments; "
             f"use at least {least:,}"
         )
-    needed, memory = capacity * (job.layout.width + 24), psutil.virtual_memory().total
+    needed, memory = capacity * (job.layout.width + 24), memory_bytes()
     if needed > memory:
         raise BadInput(
             f"replay.capacity: {capacity:,} observations take {needed / 1e9:,.1f} GB, "

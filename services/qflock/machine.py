@@ -1,0 +1,16 @@
+"""What this machine, or the container on it, allows."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+LIMIT_FILES = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+
+
+def memory_bytes() -> int:
+    sizes = [psutil.virtual_memory().total]
+    for path in LIMIT_FILES:
+        with suppress(OSError, ValueError):  # Without a limit it is absent, or says `max`.
+            sizes.append(int(path.read_text()))
+    return min(sizes)
