@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-all lint bench image-check protos docs
 
@@ -8,10 +9,10 @@ demo: .venv/.product
 	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
 
 test: lint .tools/.installed
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 test-all: lint .tools/.installed
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -29,7 +29,7 @@ learner:
   env: []
   resources:
     requests: {cpu: 2, memory: 4Gi}
-    # Replay is sized by the node's memory, not by this limit. On Atari it grows to 7 GB from 5 million steps.
+    # By default replay takes at most half of this. A million Atari frames take 7 GB.
     limits: {memory: 12Gi}
   nodeSelector: {}
   tolerations: []
