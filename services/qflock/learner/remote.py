@@ -55,7 +55,7 @@ class RemoteFeed:
         self._errors: deque[BaseException] = deque()
         self.fail = self._errors.append  # Any thread may call it. `take` raises the error, ahead of any backlog.
         self._stall_seconds = 2 * job.settings.silence_seconds + wiring.patience_seconds
-        self._asking_since: float | None = None  # for a chunk, in vain
+        self._calls_in_vain = 0  # since the last chunk. A clock would run on while this process is stopped.
         self.expire = False  # whether closing tells the log that the run is over
 
         # Credit bounds what arrives here, apart from a backlog, which is still compressed.
@@ -118,8 +118,6 @@ class RemoteFeed:
     def _settle(self, limit: int) -> None:
         """Tell the hub what has changed. Actors are let in once the backlog, which counts as steps, is consumed."""
         taken, self._taken = self._taken, None
-        if taken or not self._asking_since:
-            self._asking_since = time.monotonic()
         if taken or limit != self._limit:
             self._tell(self._hub.advance, taken, limit)
         if self._begun < self._epoch and self.has_caught_up():
@@ -129,9 +127,9 @@ class RemoteFeed:
         self._limit = limit
 
     def _call_the_roll(self, as_of: float) -> None:
-        self._called_at = as_of
+        self._called_at, self._calls_in_vain = as_of, self._calls_in_vain + 1
         self._tell(self._hub.close_silent, as_of)
-        if self._asking_since and as_of > self._asking_since + self._stall_seconds:
+        if self._calls_in_vain * _ROLL_CALL_SECONDS > self._stall_seconds:
             raise RunFailed(
                 f"no actor has sent a step for {self._stall_seconds:g} s. "
                 "If the environment is only slow, raise silence_seconds"
@@ -171,7 +169,7 @@ class RemoteFeed:
         except codec.BadChunk as error:
             self._spoil(position, error)
             return None
-        self._taken = (chunk.subscription, chunk.steps, chunk.episodes)
+        self._taken, self._calls_in_vain = (chunk.subscription, chunk.steps, chunk.episodes), 0
         departed, self._departed = self._departed, []
         return Delivery(position, data, chunk, departed)
 
