@@ -32,6 +32,7 @@ from qflock.cli.common import (
     print_outcome,
     reporting,
 )
+from qflock.cli.study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -130,6 +131,7 @@ def evaluate(
         )
 
 
+app.command()(study)
 app.add_typer(serve.app, name="serve")
 app.command()(serve.status)
 app.command()(serve.health)

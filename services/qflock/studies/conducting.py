@@ -1,0 +1,120 @@
+"""From a study's name to a folder with its results and figures."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from qflock import __version__, studies
+from qflock.errors import BadInput
+from qflock.interrupts import Interrupts
+from qflock.store import files
+from qflock.studies.lab import Lab
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("ale-py", "gymnasium", "matplotlib", "numba", "numpy", "scipy", "torch")
+_REQUEST, _LOCK = "study.json", ".lock"
+
+
+class Outcome(NamedTuple):
+    folder: Path
+    results: studies.Results
+    figures: list[Path]
+    summary: str
+
+
+def conduct(
+    name: str,
+    /,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    quiet: bool = False,
+    **sizes: Any,
+) -> Outcome:
+    """Run a study, and write its results.json and figures.
+
+    Args:
+        name: One of `qflock.studies.STUDIES`.
+        out: A folder that is new, empty, or holds this very study. By default, runs/NAME-seed-SEED.
+        seed: Decides every random stream.
+        workers: Processes that run side by side; by default one a core. With 0, all runs in this one.
+        quiet: Show no progress.
+        sizes: Changes to the study's `Plan`, such as `seeds=3`.
+    """
+    study = studies.find(name)
+    workers = len(os.sched_getaffinity(0)) if workers is None else workers
+    plan = _plan(study, name, sizes)
+    request = _plain({"study": name, "seed": _whole("seed", seed, 0), "plan": dataclasses.asdict(plan)})
+    folder = Path(f"runs/{name}-seed-{seed}" if out is None else out).expanduser().absolute()
+    lab = Lab(folder, request["seed"], _whole("workers", workers, 0), quiet)
+    with Interrupts().caught(), _claimed(folder, request):
+        with closing(lab):
+            results = _plain(study.measure(lab, plan))
+        versions = {"qflock": __version__, "python": python_version()} | {key: version(key) for key in _LIBRARIES}
+        document = {"format_version": FORMAT_VERSION, **request, "versions": versions, "results": results}
+        files.write_atomically(folder / "results.json", (json.dumps(document, allow_nan=False) + "\n").encode())
+        figures = []
+        for stem, figure in study.draw(results).items():
+            figure.savefig(picture := io.BytesIO(), format="png")
+            figures.append(folder / f"{stem}.png")
+            files.write_atomically(figures[-1], picture.getvalue())
+    return Outcome(folder, results, figures, study.summarise(results))
+
+
+def _plan(study: studies.Study, name: str, sizes: dict[str, Any]) -> Any:
+    usual = dataclasses.asdict(study.Plan())
+    for key in sizes.keys() - usual.keys():
+        raise BadInput(f"{key}: {name} does not take this; it takes {', '.join(usual)}")
+    return study.Plan(**{key: _whole(key, size, 1) if type(usual[key]) is int else size for key, size in sizes.items()})
+
+
+def _whole(key: str, value: Any, least: int) -> int:
+    numeric = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
+    if not (numeric and least <= value < 2**63 and value == int(value)):
+        raise BadInput(f"{key}: expected a whole number from {least} up (got {value!r})")
+    return int(value)
+
+
+@contextmanager
+def _claimed(folder: Path, request: dict[str, Any]) -> Iterator[None]:
+    """Hold a folder that is new, or that the same request made."""
+    marker, lock = folder / _REQUEST, filelock.FileLock(folder / _LOCK, blocking=False)
+    if marker.is_file():
+        if (theirs := files.read_json(marker)) != request:
+            raise BadInput(f"out: {folder} holds another study, {json.dumps(theirs)}. Choose another folder")
+    elif folder.exists() and (not folder.is_dir() or any(item.name != _LOCK for item in folder.iterdir())):
+        raise BadInput(f"out: {folder} is in use, and is never overwritten. Choose another folder")
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BadInput(f"out: another process is running a study in {folder}") from None
+    except OSError as error:
+        raise BadInput(f"out: cannot write to {folder}: {error.strerror}") from error
+    try:
+        files.write_json(marker, request)
+        yield
+    finally:
+        lock.release()
+
+
+def _plain(value: Any) -> Any:
+    """As JSON holds it. A number that is not finite, as after a divergence, becomes null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
