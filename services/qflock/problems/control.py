@@ -1,4 +1,4 @@
-"""The control problems with continuous states."""
+"""The control problems with continuous states. They step on plain floats, which is far faster than on arrays."""
 
 import math
 from bisect import bisect
@@ -6,11 +6,29 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.classic_control.mountain_car import MountainCarEnv
 from gymnasium.spaces import Box, Discrete
 
 from qflock.arrays import Array
 
 Info: TypeAlias = dict[str, Any]
+
+
+class MountainCar(MountainCarEnv):
+    """Gymnasium's, step for step. It is registered without a time limit."""
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
+        x, speed = self.state
+        speed += (action - 1) * self.force - self.gravity * math.cos(3 * x)
+        speed = min(max(speed, -self.max_speed), self.max_speed)
+        x = min(max(x + speed, self.min_position), self.max_position)
+        if x == self.min_position:  # The wall stops the car.
+            speed = max(speed, 0.0)
+        self.state: Any = (float(x), float(speed))
+        if self.render_mode == "human":
+            self.render()
+        arrived = bool(x >= self.goal_position and speed >= self.goal_velocity)
+        return np.array(self.state, np.float32), -1.0, arrived, False, {}
 
 
 class PuddleWorld(gym.Env[Array, int]):
@@ -51,22 +69,25 @@ class CartPoleBoxes(gym.Env[int, int]):
         tuple(map(math.radians, (-50, 50))),
     )
 
-    def __init__(self) -> None:
-        from gymnasium.envs.classic_control.cartpole import CartPoleEnv
+    _PUSH_NEWTONS, _TOTAL_KG, _POLE_KG, _HALF_POLE_METRES, _TICK_SECONDS = 10.0, 1.1, 0.1, 0.5, 0.02
 
-        self._cart = CartPoleEnv(sutton_barto_reward=True)
-
-    def _box(self, state: Array) -> int:
+    def _box(self) -> int:
         box = 0
-        for edges, coordinate in zip(self._EDGES, state.tolist(), strict=True):
+        for edges, coordinate in zip(self._EDGES, self.state, strict=True):
             box = box * (len(edges) + 1) + bisect(edges, coordinate)
         return box
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[int, Info]:
         super().reset(seed=seed)
-        self._cart.np_random = self.np_random
-        return self._box(self._cart.reset()[0]), {}
+        self.state = tuple(self.np_random.uniform(-0.05, 0.05, 4).tolist())
+        return self._box(), {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
-        state, reward, fallen, _, _ = self._cart.step(action)
-        return self._box(state), reward, fallen, False, {}
+        (x, speed, angle, spin), tick = self.state, self._TICK_SECONDS
+        sin, cos, share = math.sin(angle), math.cos(angle), self._POLE_KG / self._TOTAL_KG
+        pushed = (2 * action - 1) * self._PUSH_NEWTONS / self._TOTAL_KG + share * self._HALF_POLE_METRES * spin**2 * sin
+        turning = (9.8 * sin - cos * pushed) / (self._HALF_POLE_METRES * (4 / 3 - share * cos**2))
+        speeding = pushed - share * self._HALF_POLE_METRES * turning * cos
+        self.state = (x + tick * speed, speed + tick * speeding, angle + tick * spin, spin + tick * turning)
+        fallen = abs(self.state[0]) > 2.4 or abs(self.state[2]) > math.radians(12)
+        return self._box(), -1.0 if fallen else 0.0, fallen, False, {}

@@ -45,3 +45,24 @@ class Chattering(Features):
 
     def __call__(self, state: int, /, *action: Any) -> Array:
         return np.asarray(np.eye(3)[action[0] if state == 1 else 2])
+
+
+class Doubling(Features):
+    """v(1) = w and v(2) = 2w."""
+
+    def __call__(self, state: int, /, *action: Any) -> tuple[float]:
+        return (state,)
+
+
+class Kolter(Features):
+    """One weight, which can come within 1% of the true values."""
+
+    def __call__(self, state: int, /, *action: Any) -> tuple[float]:
+        return (1.0 if state == 1 else 1.06,)
+
+
+class Corridor(Features):
+    """Every state looks the same."""
+
+    def __call__(self, state: int, /, *action: Any) -> tuple[float]:
+        return (1.0,)

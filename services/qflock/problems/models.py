@@ -73,6 +73,31 @@ def spiral() -> Model:
 
 
 @_model
+def steered_spiral() -> Model:
+    """Action 0 stays and action 1 moves on, so the uniform policy makes the spiral's chain."""
+    return _numbered(np.stack([np.eye(3), np.roll(np.eye(3), -1, axis=1)], axis=1), 0, start=None)
+
+
+@_model
+def doubling() -> Model:
+    """In state 1, action 0 ends the episode and action 1 leads to state 2. That lasts four more steps, on average."""
+    lingering = [0, 0.8, 0.2]
+    return _numbered(np.array([[[0, 0, 1], [0, 1, 0]], [lingering, lingering]]), 0, start=1)
+
+
+@_model
+def kolter() -> Model:
+    """Action 0 leads to state 1 and action 1 to state 2. At γ 0.99 the uniform policy's values are 1 and 1.05."""
+    return _numbered(np.tile(np.eye(2), (2, 1, 1)), np.reshape([-0.01475, 0.03525], (2, 1, 1)), start=1)
+
+
+@_model
+def corridor() -> Model:
+    """Action 0 goes left and action 1 right, but in state 2 they are swapped. The exit is right of state 3."""
+    return _numbered(np.eye(4)[np.array([[0, 1], [2, 0], [1, 3]])], -1, start=1)
+
+
+@_model
 def chattering() -> Model:
     """From state 1, action 0 ("up") leads to state 2 and action 1 ("down") to state 3."""
     outcomes = np.array([[1, 2], [3, 3], [3, 3]])

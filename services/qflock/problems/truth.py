@@ -1,5 +1,8 @@
 """The true values of a problem that knows its own model."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from qflock.arrays import Array, Weights
@@ -12,33 +15,42 @@ from qflock.methods.fixed_policy import acting_policy, fixed_policy
 from qflock.problems.finite import FiniteProblem
 
 
+def packed(job: Job, observations: Sequence[Any]) -> Array:
+    packer = Packer(job.layout, len(observations))
+    for observation in observations:
+        packer.add(observation)
+    return packer.take()
+
+
 class Truth:
     """The values of the policy that is predicted, or for a control method the optimal ones."""
 
     def __init__(self, job: Job, problem: FiniteProblem) -> None:
         model, gamma, self._space = problem.model, job.settings.gamma, Coordinates(job)
-        self._q = job.q_function()
-        packer = Packer(job.layout, len(model.states))
-        for state in model.states:
-            packer.add(state)
-        self._rows, allowed = packer.take(), np.ones((len(model.states), job.actions.count), bool)
-        policy = fixed_policy(job, "policy")(self._rows, allowed) if job.predicts else model.optimal_policy(gamma)
-        self._values = model.action_values(policy, gamma)
+        self.model, self._q = model, job.q_function()
+        self.rows, allowed = packed(job, model.states), np.ones((len(model.states), job.actions.count), bool)
+        policy = fixed_policy(job, "policy")(self.rows, allowed) if job.predicts else model.optimal_policy(gamma)
+        self.values = model.action_values(policy, gamma)
         behaviour = acting_policy(job)
-        acting = behaviour(self._rows, allowed) if behaviour else policy
-        self._shares = model.visits(acting, problem.start)[:, None] * acting
+        acting = behaviour(self.rows, allowed) if behaviour else policy
+        self.visits = model.visits(acting, problem.start)[:, None] * acting  # [states, actions]
+        self._shares = self.visits
         if job.settings.head == "state":
-            self._values, self._shares = (policy * self._values).sum(1)[:, None], self._shares.sum(1)[:, None]
-        self._by_number = np.zeros((self._space.states or 0, self._values.shape[1]))
-        self._by_number[self._space.numbers(self._rows)] = self._values
+            self.values, self._shares = (policy * self.values).sum(1)[:, None], self._shares.sum(1)[:, None]
+        self._by_number = np.zeros((self._space.states or 0, self.values.shape[1]))
+        self._by_number[self._space.numbers(self.rows)] = self.values
 
     def __call__(self, observations: Array) -> Array:
         """[rows, heads]"""
         return self._by_number[self._space.numbers(observations)]
 
-    def errors(self, weights: Weights) -> dict[str, float]:
+    def estimates(self, weights: Weights) -> Array:
+        """What these weights make of `values`: [states, heads]"""
         self._q.load(weights)
-        squares = (self._q(self._rows[:, None]) - self._values) ** 2
+        return self._q(self.rows[:, None])
+
+    def errors(self, weights: Weights) -> dict[str, float]:
+        squares = (self.estimates(weights) - self.values) ** 2
         return {
             "value_error": float(np.sqrt(squares.mean())),
             "weighted_value_error": float(np.sqrt((self._shares * squares).sum())),

@@ -41,7 +41,7 @@ class Classic:
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         self.steps, self._most_lanes = steps, max(self._most_lanes, len(chunk.lane_rows))
-        batch = self._frame(chunk)
+        batch = self.frame(chunk)
         if len(batch.steps.now):
             self.absorb(batch, chunk.subscription)
         self.episodes += chunk.episodes
@@ -54,7 +54,8 @@ class Classic:
                 steps,
             )
 
-    def _frame(self, chunk: Chunk) -> Batch:
+    def frame(self, chunk: Chunk) -> Batch:
+        """The steps that the chunk makes ready. They go into the memory, if there is one."""
         batch = self._framer(chunk, self.steps, self.episodes)
         if self.memory_rows and len(batch.steps.now):
             self.memory.add(self.memorable(batch))
@@ -112,4 +113,4 @@ class Classic:
         self.episodes = state.values["episodes"]
         self.rng.bit_generator.state = state.values["rng"]
         for chunk in recent:
-            self._frame(chunk)
+            self.frame(chunk)
