@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 from qflock.errors import BadInput
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from matplotlib.figure import Figure
 
     from qflock.studies.lab import Lab
@@ -32,7 +30,7 @@ STUDIES = {
 
 
 class Study(Protocol):
-    Plan: Callable[..., Any]  # A dataclass of the study's sizes. It raises BadInput for any that cannot work.
+    Plan: type[Any]  # A dataclass of the study's sizes. It raises BadInput for any that cannot work.
 
     def measure(self, lab: Lab, plan: Any) -> Results: ...
 

@@ -146,6 +146,8 @@ def summarise(results: Results) -> str:
                 [f"{_PREDICTION_STEPS:,} steps", *errors],
                 [[name, *last(name, "value_error", "projected_error")] for name in _PREDICTORS],
             ),
-            table([f"{_CONTROL_STEPS:,} steps", "Largest weight"], [[n, *last(n, "largest_weight")] for n in _CONTROLLERS]),
+            table(
+                [f"{_CONTROL_STEPS:,} steps", "Largest weight"], [[n, *last(n, "largest_weight")] for n in _CONTROLLERS]
+            ),
         ]
     )

@@ -74,7 +74,7 @@ def conduct(
 
 
 def _plan(study: studies.Study, name: str, sizes: dict[str, Any]) -> Any:
-    usual = dataclasses.asdict(study.Plan())
+    usual = {field.name: field.default for field in dataclasses.fields(study.Plan)}
     for key in sizes.keys() - usual.keys():
         raise BadInput(f"{key}: {name} does not take this; it takes {', '.join(usual)}")
     return study.Plan(**{key: _whole(key, size, 1) if type(usual[key]) is int else size for key, size in sizes.items()})

@@ -19,13 +19,14 @@ from qflock.studies.showing import COLOURS, band, explain_bands, panels, spread,
 from qflock.studies.tuning import tuned
 
 _STEPS, _BATCH = 27_617, 100
-_GRID = {"env": "qflock/GridWorld-v0", "gamma": 0.99, "steps": _STEPS}
+_GRID = {"env": "qflock/GridWorld-v0", "gamma": 0.99, "steps": _STEPS, "envs_per_actor": 1, "chunk_length": 512}
 FEATURES = {
     "Polynomial": {"features": {"kind": "polynomial", "degree": [3, 2]}},
     "RBF": {"features": {"kind": "rbf", "bins": [9, 5]}},
 }
-# With a first guess at the best step size.
-_STEPPED = {"Online TD": ({"algo": "td"}, 0.03), "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 0.15)}
+_STEP_SCALE = {"Polynomial": 0.1, "RBF": 0.4}
+# With a first guess at the best step size, in that scale.
+_STEPPED = {"Online TD": ({"algo": "td"}, 0.2), "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 1.0)}
 RULES = {
     "add": ("θ ← θ + αθ*", {"learning_rate": 0.1}),
     "blend": ("θ ← θ + α(θ* − θ)", {"learning_rate": 0.1}),
@@ -56,7 +57,8 @@ def _exact() -> Results:
 def _solved(minibatches: int, seed: int) -> Results:
     """The values from LSTD, and from each batch rule as it goes through its minibatches."""
     chunks, found = _experience(seed), {}
-    batched = {"algo": "batch-ls", "offline": True, "batch_size": _BATCH, "seed": seed}
+    batched: dict[str, Any] = {"algo": "batch-ls", "offline": True, "batch_size": _BATCH, "seed": seed}
+    batched["solver"] = {"kind": "ridge", "ridge": 0.1}  # Otherwise a few nearly singular minibatches decide all.
     batched["samples_per_step"] = (minibatches + 0.5) * _BATCH / _STEPS
     for kind, features in FEATURES.items():
         with rigged(_GRID, features, {"algo": "lstd"}) as rig:
@@ -83,7 +85,7 @@ def _stepped(kind: str, seeds: list[int]) -> Results:
 
     found, steps = {}, np.cumsum([chunk.steps for chunk in experiences[0]])
     for name, (settings, guess) in _STEPPED.items():
-        rates, curves, best = tuned(partial(errors, settings), guess)
+        rates, curves, best = tuned(partial(errors, settings), guess * _STEP_SCALE[kind])
         assert best is not None
         found[name] = {"steps": steps, "learning_rate": rates[best], "errors": curves[best]}
     return found
@@ -111,7 +113,13 @@ def _map(axes: Axes, results: Results, title: str, values: Any) -> AxesImage:
     for y, reward in ((8, "+10"), (0, "−10")):
         axes.text(16, y, reward, ha="center", va="center", fontsize=6)
     error = _error(results, values)
-    axes.set(title=title + f"\nRMS error {error:.2f}" * bool(error), xlabel="x", ylabel="y", xticks=range(0, 17, 4))
+    axes.set(
+        title=title + f"\nRMS error {error:.2f}" * bool(error),
+        xlabel="x",
+        ylabel="y",
+        xticks=range(0, 17, 4),
+        yticks=(0, 4, 8),
+    )
     axes.title.set_fontsize(10)
     return axes.imshow(cells, "RdBu", origin="lower", vmin=-_TOP, vmax=_TOP)
 
@@ -148,10 +156,13 @@ def _draw_stepped(results: Results) -> Figure:
 def _draw_rules(results: Results) -> Figure:
     figure = Figure((13, 4.8), dpi=100, layout="constrained")
     figure.suptitle(f"Three rules for minibatches of {_BATCH} with solution θ*, on the polynomial")
-    axes = figure.subplot_mosaic([["errors", "add", "blend"], ["errors", "squeezed", "average"]])
+    axes = figure.subplot_mosaic(
+        [["errors", "add", "blend"], ["errors", "squeezed", "average"]], width_ratios=(1.3, 1, 1)
+    )
     runs = [run["Polynomial"] for run in results["solved"]]
     for number, (rule, (label, _)) in enumerate(RULES.items()):
-        band(axes["errors"], runs[0][rule]["minibatches"], [run[rule]["errors"] for run in runs], number, label)
+        errors = [run[rule]["errors"] for run in runs]
+        band(axes["errors"], runs[0][rule]["minibatches"], errors, number, label)
         _map(axes[rule], results, label, runs[0][rule]["values"])
     label = f"{RULES['add'][0]}, squeezed into ±{_TOP}"
     picture = _map(axes["squeezed"], results, label, _squeezed(runs[0]["add"]["values"]))
@@ -178,7 +189,10 @@ def summarise(results: Results) -> str:
         ["LSTD", *(solved(kind, "LSTD") for kind in FEATURES)],
         *([label, *(solved(kind, rule) for kind in FEATURES)] for rule, (label, _) in reversed(RULES.items())),
         *(
-            [f"{name}, over the run", *(spread(np.mean(found[name]["errors"], 1)) for found in results["stepped"].values())]
+            [
+                f"{name}, over the run",
+                *(spread(np.mean(found[name]["errors"], 1)) for found in results["stepped"].values()),
+            ]
             for name in _STEPPED
         ),
     ]

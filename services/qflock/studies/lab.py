@@ -1,5 +1,6 @@
 """What a study works with: a folder, seeds, and processes that take its tasks side by side."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,6 +23,10 @@ _LINE_SECONDS = 10.0
 
 class Worker:
     """Lives in a child process."""
+
+    def __init__(self) -> None:
+        # Studies provoke singular systems and cycles on purpose, and report them in their results.
+        logging.getLogger("qflock.methods").setLevel(logging.ERROR)
 
     def do(self, task: Callable[[], T]) -> T:
         return task()

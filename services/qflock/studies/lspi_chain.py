@@ -70,7 +70,10 @@ def _exact(gamma: float) -> Results:
 
 def measure(lab: Lab, plan: Plan) -> Results:
     gammas = (0.9, 0.95)
-    tasks = [*(partial(_exact, gamma) for gamma in gammas), *(partial(_sampled, seed) for seed in lab.seeds(plan.seeds))]
+    tasks = [
+        *(partial(_exact, gamma) for gamma in gammas),
+        *(partial(_sampled, seed) for seed in lab.seeds(plan.seeds)),
+    ]
     runs = lab.run("Iterating on the chain", tasks)
     return {"exact": dict(zip(map(str, gammas), runs, strict=False)), "sampled": runs[len(gammas) :]}
 
@@ -105,10 +108,18 @@ def _draw_policies(runs: list[Results]) -> Figure:
 
     longest = max(len(run["iterations"]) for run in runs)
     counts = [[iteration["optimal_states"] for iteration in run["iterations"]] for run in runs]
-    band(curve, range(1, longest + 1), [np.pad(c, (0, longest - len(c)), "edge") for c in counts], 0, "", marker="o")
+    band(
+        curve,
+        range(1, longest + 1),
+        [np.pad(c, (0, longest - len(c)), "edge") for c in counts],
+        0,
+        "",
+        median=True,
+        marker="o",
+    )
     curve.set(title="Every seed", xlabel="Iteration", ylabel="States with an optimal action")
     curve.locator_params(integer=True)
-    explain_bands(figure, len(runs))
+    explain_bands(figure, len(runs), median=True)
     return figure
 
 
@@ -125,7 +136,10 @@ def summarise(results: Results) -> str:
             name,
             *(f"{sum(run['ending'] == ending for run in runs)} of {len(runs)}" for ending in ("converges", "cycles")),
             f"{np.median([len(run['iterations']) for run in runs]):g}",
-            *(f"{np.median([run['iterations'][-1][key] for run in runs]):.4g}" for key in ("optimal_states", "value_ratio")),
+            *(
+                f"{np.median([run['iterations'][-1][key] for run in runs]):.4g}"
+                for key in ("optimal_states", "value_ratio")
+            ),
         ]
         for name, runs in groups.items()
     ]

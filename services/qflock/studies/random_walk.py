@@ -44,7 +44,7 @@ _FEWEST_STEPS, _REPLAYED_STEPS = 1000, 8192
 class Plan:
     seeds: int = 6
     steps: int = 1_000_000  # the largest budget
-    passes: int = 200  # of replay over its data
+    passes: int = 100  # of replay over its data
 
     def __post_init__(self) -> None:
         if self.steps < _FEWEST_STEPS:
@@ -84,7 +84,9 @@ def _replayed(passes: int, seed: int) -> Results:
         with rigged(usual, direct) as rig:
             rig.learn(chunks)
             fit = rig.method.weights()["w"]
-        with rigged(usual, {"algo": "replay-td", "targets": targets, "offline": True, "samples_per_step": passes}) as rig:
+        with rigged(
+            usual, {"algo": "replay-td", "targets": targets, "offline": True, "samples_per_step": passes}
+        ) as rig:
             gaps[name] = [rms(rig.method.weights()["w"] - fit) for iterated in rig.learning(chunks) if iterated]
     return gaps
 
@@ -141,7 +143,9 @@ def summarise(results: Results) -> str:
     return "\n\n".join(
         [
             table(["RMS error", *(f"{budgets[index]:,} steps" for index in shown)], errors),
-            table(["From the model", "RMS error"], [[name, f"{limit:.5f}"] for name, limit in results["limits"].items()]),
+            table(
+                ["From the model", "RMS error"], [[name, f"{limit:.5f}"] for name, limit in results["limits"].items()]
+            ),
             table(["Replay of", "Last distance from least squares"], gaps),
         ]
     )

@@ -5,12 +5,15 @@ network, and the first. That is how each rule is written once for both.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from numba.extending import overload
 
 from qflock.arrays import Array
 from qflock.methods.classic.vectors import Sum, Vector, add, dot, entries
+
+_for_linear = partial(overload, strict=False, jit_options={"forceinline": True})
 
 
 class Linear(NamedTuple):
@@ -42,12 +45,12 @@ def apply(model: Any, change: Sum, rate: float) -> None:
     model.apply(entries(change), rate)
 
 
-@overload(value, strict=False)
+@_for_linear(value)
 def _value(model: Any, row: int, head: int) -> Callable[..., float]:
     return lambda model, row, head: dot(model.weights, gradient(model, row, head))
 
 
-@overload(gradient, strict=False)
+@_for_linear(gradient)
 def _gradient(model: Any, row: int, head: int) -> Callable[..., Vector]:
     def features(model: Linear, row: int, head: int) -> Vector:
         variant = 0 if model.stride else head
@@ -57,11 +60,11 @@ def _gradient(model: Any, row: int, head: int) -> Callable[..., Vector]:
     return features
 
 
-@overload(curvature, strict=False)
+@_for_linear(curvature)
 def _curvature(model: Any, row: int, head: int, direction: Array) -> Callable[..., Vector]:
     return lambda model, row, head, direction: Vector(model.indices[0, 0, :0], model.values[0, 0, :0], 0)
 
 
-@overload(apply, strict=False)
+@_for_linear(apply)
 def _apply(model: Any, change: Sum, rate: float) -> Callable[..., None]:
     return lambda model, change, rate: add(model.weights, 1.0, entries(change))

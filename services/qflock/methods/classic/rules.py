@@ -7,11 +7,10 @@ importance ratio. For action values ρ scales the incoming trace and not the upd
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from qflock.arrays import Array
 from qflock.methods.classic.model import curvature, gradient, value
-from qflock.methods.classic.vectors import Sum, Vector, accumulate, add, dot, entries, fade, overlap
+from qflock.methods.classic.vectors import Sum, Vector, accumulate, add, dot, entries, fade, inlined, overlap
 
 
 class Step(NamedTuple):
@@ -44,7 +43,7 @@ class Work(NamedTuple):
     chances: Array  # the target policy in the next state
 
 
-@register_jitable
+@inlined
 def move(model: Any, work: Work, scale: float, vector: Vector) -> None:
     """w ← w + scale · vector"""
     if work.direct:
@@ -53,7 +52,7 @@ def move(model: Any, work: Work, scale: float, vector: Vector) -> None:
         accumulate(work.change, scale, vector, False)
 
 
-@register_jitable
+@inlined
 def move_next(model: Any, work: Work, step: Step, scale: float) -> None:
     """w ← w + scale · γ x′"""
     for head in range(len(work.chances)):
@@ -62,26 +61,26 @@ def move_next(model: Any, work: Work, step: Step, scale: float) -> None:
             move(model, work, scale * share, gradient(model, step.next_row, head))
 
 
-@register_jitable
+@inlined
 def extend_trace(model: Any, work: Work, step: Step, trace: Sum, emphasis: float) -> None:
     """z ← ρ (γλ z + emphasis · x). A replacing trace sets the entries of x instead of adding to them."""
     fade(trace, step.weight * step.carry * work.gamma * work.trace_decay)
     accumulate(trace, step.weight * emphasis, gradient(model, step.row, step.head), work.replacing)
 
 
-@register_jitable
+@inlined
 def observe(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """No change: for measuring values and errors with the weights frozen."""
 
 
-@register_jitable
+@inlined
 def td(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """w ← w + α δ z. Semi-gradient TD(λ), Sarsa(λ) and Watkins's Q(λ); with fixed targets, plain SGD."""
     extend_trace(model, work, step, trace, 1.0)
     move(model, work, step.rate * step.error, entries(trace))
 
 
-@register_jitable
+@inlined
 def true_online(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """z ← ρ (γλ z + α (1 − ργλ z·x) x);  w ← w + δ z + (v − v_old)(z − αρ x).
 
@@ -96,7 +95,7 @@ def true_online(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> 
     move(model, work, -drift * step.rate * step.weight, x)
 
 
-@register_jitable
+@inlined
 def emphatic(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """F ← γ ρ_before F + 1;  z ← ρ (γλ z + (λ + (1 − λ) F) x);  w ← w + α δ z."""
     follow_on = work.gamma * step.carry * memo[0] + 1
@@ -105,7 +104,7 @@ def emphatic(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> Non
     move(model, work, step.rate * step.error, entries(trace))
 
 
-@register_jitable
+@inlined
 def residual_gradient(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """w ← w + α ρ δ (x − γ x′): the whole gradient of δ²/2."""
     scale = step.rate * step.weight * step.error
@@ -113,7 +112,7 @@ def residual_gradient(model: Any, work: Work, step: Step, trace: Sum, memo: Arra
     move_next(model, work, step, -scale)
 
 
-@register_jitable
+@inlined
 def _gradient_td(model: Any, work: Work, step: Step, x: Vector, expected: float, lead: float) -> None:
     """w ← w + α ρ (lead · x − γ (x·u) x′ − h);  u ← u + β ρ (δ − x·u) x.
 
@@ -129,7 +128,7 @@ def _gradient_td(model: Any, work: Work, step: Step, x: Vector, expected: float,
     accumulate(work.corrector_change, beta * step.weight * surprise, x, False)
 
 
-@register_jitable
+@inlined
 def gtd2(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """w ← w + α ρ ((x − γ x′)(x·u) − h)"""
     x = gradient(model, step.row, step.head)
@@ -137,14 +136,14 @@ def gtd2(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     _gradient_td(model, work, step, x, expected, expected)
 
 
-@register_jitable
+@inlined
 def tdc(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """w ← w + α ρ (δ x − γ x′ (x·u) − h). With a greedy x′ it is Greedy-GQ (Maei et al. 2010)."""
     x = gradient(model, step.row, step.head)
     _gradient_td(model, work, step, x, dot(work.corrector, x), step.error)
 
 
-@register_jitable
+@inlined
 def sherman_morrison(model: Any, work: Work, step: Step, trace: Sum, memo: Array) -> None:
     """With d = x − γ x′ and k = A⁻¹ z / (1 + dᵀ A⁻¹ z):  w ← w + δ k;  A⁻¹ ← A⁻¹ − k dᵀ A⁻¹."""
     extend_trace(model, work, step, trace, 1.0)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
 
 from qflock.arrays import Array
 from qflock.methods.classic.model import Linear, apply, value
 from qflock.methods.classic.rules import Step, Work, extend_trace
 from qflock.methods.classic.steps import Steps
-from qflock.methods.classic.vectors import Sum, add, entries, fade
+from qflock.methods.classic.vectors import Sum, add, entries, fade, inlined
 
 Rule: TypeAlias = Callable[[Any, Work, Step, Sum, Array], None]
 
@@ -40,12 +39,12 @@ def new_traces(lanes: int, length: int) -> Traces:
     )
 
 
-@register_jitable
+@inlined
 def _trace_of(traces: Traces, lane: int) -> Sum:
     return Sum(traces.indices[lane], traces.values[lane], traces.sizes[lane : lane + 1], traces.places)
 
 
-@register_jitable
+@inlined
 def _best(model: Any, row: int, allowed: Array) -> tuple[int, float]:
     """The first of the best allowed heads, and its value."""
     best, highest = 0, -np.inf
@@ -56,7 +55,7 @@ def _best(model: Any, row: int, allowed: Array) -> tuple[int, float]:
     return best, highest
 
 
-@register_jitable
+@inlined
 def _look(model: Any, work: Work, steps: Steps, t: int, rate: float) -> Step:
     """Step t under the current weights. It leaves the target policy in `work.chances`."""
     row, head, next_row, chances = steps.now[t], steps.head[t], steps.then[t], work.chances
@@ -156,7 +155,7 @@ def trace_recorder() -> Callable[[Linear, Work, Steps, Traces], tuple[Array, Arr
     return numba.njit(cache=True, nogil=True)(record)
 
 
-@register_jitable
+@inlined
 def _grown(array: Array, length: int) -> Array:
     longer = np.empty(length, array.dtype)
     for k in range(len(array)):

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from qflock.arrays import Array
 
-compiled = numba.njit(cache=True, nogil=True)
+# A call that passes arrays counts references to each, which costs more than a sparse update does.
+compiled = numba.njit(cache=True, nogil=True, forceinline=True)
+inlined = register_jitable(forceinline=True)  # Compiled into a compiled caller, and otherwise interpreted.
 _NEGLIGIBLE = 1e-14  # A fading entry is dropped below this.
 
 

@@ -1,0 +1,182 @@
+"""The five classic tables of which methods converge, with each cell decided by runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from textwrap import fill
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from qflock.errors import BadInput
+from qflock.studies import Results
+from qflock.studies.lab import Lab
+from qflock.studies.showing import table
+from qflock.studies.trials import CONTROL, MODELS, OFF, ON, TRIALS, Trial
+from qflock.studies.verdicts import CHATTERS, CONVERGES, DIVERGES, UNDECIDED, VERDICTS, judge
+
+_PREDICTORS: dict[str, dict[str, Any]] = {
+    "MC": {"algo": "mc"},
+    "TD(0)": {"algo": "td"},
+    "TD(λ)": {"algo": "td", "trace_decay": 0.3},
+    "GTD2": {"algo": "gtd2"},
+    "TDC": {"algo": "tdc"},
+    "LSMC": {"algo": "lsmc"},
+    "LSTD": {"algo": "lstd"},
+}
+_CONTROLLERS: dict[str, dict[str, Any]] = {
+    "MC control": {"algo": "mc-control"},
+    "Sarsa": {"algo": "sarsa"},
+    "Q-learning": {"algo": "q-learning"},
+    "Gradient Q-learning": {"algo": "greedy-gq"},
+    "LSPI": {"algo": "lspi"},
+}
+_METHODS = _PREDICTORS | _CONTROLLERS
+_LONGER = 4  # A run that leaves its cell undecided is made again, with so many times the steps.
+_ROW_OF = {"GTD2": "Gradient TD", "TDC": "Gradient TD"}
+
+TABLES = {
+    "Prediction": list(product((ON, OFF), ("MC", "TD(0)", "TD(λ)"))),
+    "Gradient TD": list(product((ON, OFF), ("MC", "TD(0)", "Gradient TD"))),
+    "Least-squares prediction": list(product((ON, OFF), ("MC", "LSMC", "TD(0)", "LSTD"))),
+    "Control": list(product([CONTROL], ("MC control", "Sarsa", "Q-learning", "Gradient Q-learning"))),
+    "Least-squares control": list(product([CONTROL], ("MC control", "Sarsa", "Q-learning", "LSPI"))),
+}
+# The marks that are usually taught, for a table, a linear model and a non-linear one. They decide nothing.
+_TAUGHT = {
+    **dict.fromkeys(product((ON, OFF), ("MC", "Gradient TD")), "✓ ✓ ✓"),
+    **dict.fromkeys(product((ON, OFF), ("LSMC", "LSTD")), "✓ ✓ –"),
+    **dict.fromkeys(product([ON], ("TD(0)", "TD(λ)")), "✓ ✓ ✗"),
+    **dict.fromkeys(product([OFF], ("TD(0)", "TD(λ)")), "✓ ✗ ✗"),
+    **dict.fromkeys(product([CONTROL], ("MC control", "Sarsa")), "✓ (✓) ✗"),
+    (CONTROL, "Q-learning"): "✓ ✗ ✗",
+    (CONTROL, "Gradient Q-learning"): "✓ ✓ ✗",
+    (CONTROL, "LSPI"): "✓ (✓) –",
+}
+_MARKS = {CONVERGES: "✓", UNDECIDED: "?", CHATTERS: "(✓)", DIVERGES: "✗"}
+_SHADES = {"✓": "#D6EAF6", "(✓)": "#FBF3C4", "✗": "#F6D2B8"}
+_KEY = (
+    "✓ converged on every problem tried, with every seed: that is evidence, and no proof. "
+    "(✓) stayed bounded, but its greedy policy kept changing on the problem named. "
+    "✗ diverged on the problem named. ? neither settled nor diverged there. – does not apply."
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    seeds: int = 3
+    models: tuple[str, ...] = MODELS
+
+    def __post_init__(self) -> None:
+        if not self.models or not set(self.models) <= set(MODELS):
+            raise BadInput(f"models: expected some of {list(MODELS)} (got {self.models!r})")
+
+
+def _worst(runs: list[Results]) -> str:
+    return str(max((run["verdict"] for run in runs), key=VERDICTS.index))
+
+
+def decide(runs: list[Results], taught: str) -> Results:
+    """A cell gets the verdict of its worst run."""
+    if not runs:
+        return {"mark": "–", "problems": [], "taught": taught, "remark": "", "runs": []}
+    worst = _worst(runs)
+    mark, remark = _MARKS[worst], ""
+    if mark != taught:
+        remark = f"taught as {taught}" + ": no counterexample is known here" * (taught == "✗")
+    problems = list(dict.fromkeys(run["problem"] for run in runs if run["verdict"] == worst))
+    return {"mark": mark, "problems": problems, "taught": taught, "remark": remark, "runs": runs}
+
+
+class Attempt(NamedTuple):
+    setting: str
+    model: str
+    trial: Trial
+    seed: int
+    methods: tuple[str, ...]
+
+
+def _made(lab: Lab, title: str, attempts: list[Attempt]) -> Iterator[tuple[Attempt, Results]]:
+    """Each run, with an attempt that names its method alone."""
+    tasks = [partial(judge, a.trial, {name: _METHODS[name] for name in a.methods}, a.seed) for a in attempts]
+    for attempt, found in zip(attempts, lab.run(title, tasks), strict=True):
+        for name, run in found.items():
+            labels = {"method": name, "problem": attempt.trial.problem, "seed": attempt.seed}
+            yield attempt._replace(methods=(name,)), labels | run
+
+
+def measure(lab: Lab, plan: Plan) -> Results:
+    """By setting, method and model: the mark, the problems that decided it, and every run."""
+    attempts = []
+    for model, setting in product(plan.models[::-1], (ON, OFF, CONTROL)):  # Networks are slow, so they go first.
+        for trial, seed in product(TRIALS[setting, model], lab.seeds(plan.seeds)):
+            methods = _CONTROLLERS if setting == CONTROL else _PREDICTORS
+            names = tuple(name for name, method in methods.items() if trial.suits(method["algo"]))
+            attempts.append(Attempt(setting, model, trial, seed, names))
+
+    cells: dict[tuple[str, str, str], list[Results]] = defaultdict(list)
+    doubtful = []
+    for attempt, run in _made(lab, "Trying to break each method", attempts):
+        cell = cells[attempt.setting, _ROW_OF.get(run["method"], run["method"]), attempt.model]
+        cell.append(run)
+        doubtful += [(attempt, run, cell)] * (run["verdict"] == UNDECIDED)
+    if doubtful := [(attempt, run, cell) for attempt, run, cell in doubtful if _worst(cell) == UNDECIDED]:
+        longer = [a._replace(trial=replace(a.trial, steps=_LONGER * a.trial.steps)) for a, _, _ in doubtful]
+        for (_, run, _), (_, again) in zip(doubtful, _made(lab, "Giving undecided runs longer", longer), strict=True):
+            run |= again
+
+    results: Results = {ON: {}, OFF: {}, CONTROL: {}}
+    for (setting, row), marks in _TAUGHT.items():
+        taught = dict(zip(MODELS, marks.split(), strict=True))
+        results[setting][row] = {model: decide(cells[setting, row, model], taught[model]) for model in plan.models}
+    return results
+
+
+def _caption(cell: Results) -> str:
+    count = len(cell["problems"])
+    return f"{count} problem{'s' * (count > 1)}" if cell["mark"] == "✓" else ", ".join(cell["problems"])
+
+
+def _rows(results: Results, title: str) -> dict[str, Results]:
+    return {row if setting == CONTROL else f"{setting} {row}": results[setting][row] for setting, row in TABLES[title]}
+
+
+def _draw_table(axes: Axes, title: str, rows: dict[str, Results]) -> None:
+    for y, cells in enumerate(rows.values()):
+        for x, cell in enumerate(cells.values()):
+            axes.barh(
+                y, 0.97, 0.92, x - 0.485, color=_SHADES.get(cell["mark"], "0.94"), ec="k", lw=1.5 * bool(cell["remark"])
+            )
+            axes.text(x - 0.37, y, cell["mark"], ha="center", va="center", fontsize=12)
+            words = [_caption(cell), *filter(None, [fill(cell["remark"], 25)])]
+            axes.text(x - 0.25, y, "\n".join(words), va="center", fontsize=7, linespacing=1)
+    axes.set_xticks(range(len(cells)), list(cells))
+    axes.set_yticks(range(len(rows)), list(rows))
+    axes.set(xlim=(-0.5, len(cells) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
+    axes.set_title(title, fontweight="bold")
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+
+
+def draw(results: Results) -> dict[str, Figure]:
+    figure = Figure((14, 10.5), dpi=100, layout="constrained")
+    first, second, third, fourth, fifth = TABLES
+    layout: Any = [[first, second], [third, fourth], [third, fifth]]
+    for title, axes in figure.subplot_mosaic(layout, height_ratios=(5, 4, 4)).items():
+        _draw_table(axes, title, _rows(results, title))
+    figure.supxlabel(fill(f"{_KEY} A framed cell differs from what is taught.", 170), fontsize=10)
+    return {"convergence": figure}
+
+
+def summarise(results: Results) -> str:
+    def words(cell: Results) -> str:
+        return f"{cell['mark']} {_caption(cell)}" + f" [{cell['remark']}]" * bool(cell["remark"])
+
+    tables = []
+    for title in TABLES:
+        rows = _rows(results, title)
+        models = next(iter(rows.values()))
+        tables.append(table([title, *models], [[name, *map(words, cells.values())] for name, cells in rows.items()]))
+    return "\n\n".join([*tables, fill(_KEY, 110)])
