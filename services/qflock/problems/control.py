@@ -26,7 +26,7 @@ class MountainCar(MountainCarEnv):
             speed = max(speed, 0.0)
         self.state: Any = (float(x), float(speed))
         if self.render_mode == "human":
-            self.render()
+            self.render()  # type: ignore[no-untyped-call]
         arrived = bool(x >= self.goal_position and speed >= self.goal_velocity)
         return np.array(self.state, np.float32), -1.0, arrived, False, {}
 

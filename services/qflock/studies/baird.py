@@ -52,7 +52,8 @@ def _errors(weights: Array) -> Results:
 def _expected(name: str) -> Results:
     """A sweep makes every possible step at once, each weighted by its chance."""
     with rigged(PREDICTION, _PREDICTORS[name], {"offline": True, "envs_per_actor": 7}) as rig:
-        assert isinstance(method := rig.method, Incremental)
+        method = rig.method
+        assert isinstance(method, Incremental)
         batch = every_step(rig)
         batch = batch._replace(steps=batch.steps._replace(carry=np.ones(7)))
         weights = [method.weights()["w"]]
@@ -99,7 +100,7 @@ def measure(lab: Lab, plan: Plan) -> Results:
 def _held(runs: Any) -> Array:
     """A run that was stopped stays at its highest."""
     runs = np.array(runs, float)
-    return np.where(np.isnan(runs), np.nanmax(runs, 1, keepdims=True), runs)
+    return np.asarray(np.where(np.isnan(runs), np.nanmax(runs, 1, keepdims=True), runs))
 
 
 def draw(results: Results) -> dict[str, Figure]:

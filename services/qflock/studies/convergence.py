@@ -120,7 +120,8 @@ def measure(lab: Lab, plan: Plan) -> Results:
     cells: dict[tuple[str, str, str], list[Results]] = defaultdict(list)
     doubtful = []
     for attempt, run in _made(lab, "Trying to break each method", attempts):
-        cell = cells[attempt.setting, _ROW_OF.get(run["method"], run["method"]), attempt.model]
+        (name,) = attempt.methods
+        cell = cells[attempt.setting, _ROW_OF.get(name, name), attempt.model]
         cell.append(run)
         doubtful += [(attempt, run, cell)] * (run["verdict"] == UNDECIDED)
     if doubtful := [(attempt, run, cell) for attempt, run, cell in doubtful if _worst(cell) == UNDECIDED]:

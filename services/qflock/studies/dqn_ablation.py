@@ -70,12 +70,11 @@ def _is_finished(run: RunDirectory) -> bool:
     return (run.summary() or {}).get("status") in ("finished", "reached")
 
 
-def _train(run: RunDirectory, settings: dict[str, Any]) -> None:
+def _train(run: RunDirectory, settings: dict[str, Any]) -> Results:
     if any(run.checkpoints()):
-        qflock.resume(run.path, quiet=True)
-        return
+        return qflock.resume(run.path, quiet=True).summary
     shutil.rmtree(run.path, ignore_errors=True)  # It was killed as it began.
-    qflock.train(out=run.path, quiet=True, **settings)
+    return qflock.train(out=run.path, quiet=True, **settings).summary
 
 
 def _steps_done(run: RunDirectory) -> int:

@@ -13,7 +13,7 @@ from qflock.arrays import Array
 from qflock.experience.chunk import Chunk
 from qflock.studies import Results
 from qflock.studies.exact import evenly, solve_exactly
-from qflock.studies.lab import Lab
+from qflock.studies.lab import Lab, Task
 from qflock.studies.rig import recorded, rigged, rms
 from qflock.studies.showing import COLOURS, band, explain_bands, panels, spread, table
 from qflock.studies.tuning import tuned
@@ -26,7 +26,10 @@ FEATURES = {
 }
 _STEP_SCALE = {"Polynomial": 0.1, "RBF": 0.4}
 # With a first guess at the best step size, in that scale.
-_STEPPED = {"Online TD": ({"algo": "td"}, 0.2), "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 1.0)}
+_STEPPED: dict[str, tuple[dict[str, Any], float]] = {
+    "Online TD": ({"algo": "td"}, 0.2),
+    "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 1.0),
+}
 RULES = {
     "add": ("θ ← θ + αθ*", {"learning_rate": 0.1}),
     "blend": ("θ ← θ + α(θ* − θ)", {"learning_rate": 0.1}),
@@ -93,7 +96,7 @@ def _stepped(kind: str, seeds: list[int]) -> Results:
 
 def measure(lab: Lab, plan: Plan) -> Results:
     seeds = lab.seeds(plan.seeds)
-    tasks = [_exact, *(partial(_stepped, kind, seeds) for kind in FEATURES)]
+    tasks: list[Task] = [_exact, *(partial(_stepped, kind, seeds) for kind in FEATURES)]
     tasks += [partial(_solved, plan.minibatches, seed) for seed in seeds]
     exact, *rest = lab.run("Fitting the grid's values", tasks)
     return exact | {"stepped": dict(zip(FEATURES, rest, strict=False)), "solved": rest[len(FEATURES) :]}

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from rich.console import Console
@@ -16,8 +16,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from qflock.launch.child import Child
 from qflock.seeds import draw_seeds
+from qflock.studies import Results
 
-T = TypeVar("T")
+Task: TypeAlias = Callable[[], Results]
 _LINE_SECONDS = 10.0
 
 
@@ -28,7 +29,7 @@ class Worker:
         # Studies provoke singular systems and cycles on purpose, and report them in their results.
         logging.getLogger("qflock.methods").setLevel(logging.ERROR)
 
-    def do(self, task: Callable[[], T]) -> T:
+    def do(self, task: Task) -> Results:
         return task()
 
     def close(self) -> None:
@@ -47,17 +48,17 @@ class Lab:
         rng = np.random.default_rng(self._seed)
         return [draw_seeds(rng, 1)[0] for _ in range(count)]
 
-    def run(self, title: str, tasks: Iterable[Callable[[], T]], gauge: Callable[[], float] | None = None) -> list[T]:
+    def run(self, title: str, tasks: Iterable[Task], gauge: Callable[[], float] | None = None) -> list[Results]:
         """Each task's result, in order. `gauge` gives the share that is done, where tasks are few and long."""
         tasks = list(tasks)
-        results: dict[int, T] = {}
+        results: dict[int, Results] = {}
         with self._showing(title) as show:
             for finished in self._finishing(tasks):
                 results |= finished
                 show(gauge() if gauge else len(results) / len(tasks))
         return [results[index] for index in range(len(tasks))]
 
-    def _finishing(self, tasks: Sequence[Callable[[], T]]) -> Iterator[dict[int, T]]:
+    def _finishing(self, tasks: Sequence[Task]) -> Iterator[dict[int, Results]]:
         """Yields whichever results have come in, at least once a second if there are workers."""
         if not self._workers:
             yield from ({index: task()} for index, task in enumerate(tasks))

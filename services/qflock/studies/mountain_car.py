@@ -41,7 +41,8 @@ def _cost_to_go(rig: Rig) -> Array:
 
 
 def _learn(agent: str, runs: int, episodes: int, chunk_length: int, seed: int) -> Results:
-    crowd, surfaces = Crowd(runs), {}
+    crowd = Crowd(runs)
+    surfaces: dict[str, Array] = {}
     due = sorted({round(episodes ** (third / 3)) for third in (1, 2, 3)})
     settings = crowd.settings(AGENTS[agent] | {"steps": 10**12})
     with rigged(_SARSA, settings, {"chunk_length": chunk_length, "seed": seed}) as rig:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from qflock.errors import BadInput
 from qflock.studies import Results
 from qflock.studies.exact import solve_exactly
-from qflock.studies.lab import Lab
+from qflock.studies.lab import Lab, Task
 from qflock.studies.rig import recorded, rigged, rms
 from qflock.studies.showing import COLOURS, band, explain_bands, panels, spread, table
 
@@ -96,7 +96,8 @@ def measure(lab: Lab, plan: Plan) -> Results:
     budgets = np.geomspace(plan.steps, _FEWEST_STEPS, count)[::-1].round().astype(int).tolist()
     seeds = lab.seeds(plan.seeds)
     runs = lab.run("Predicting from more and more steps", [partial(_by_budget, budgets, seed) for seed in seeds])
-    exact, *replays = lab.run("Replaying", [_limits, *(partial(_replayed, plan.passes, seed) for seed in seeds)])
+    tasks: list[Task] = [_limits, *(partial(_replayed, plan.passes, seed) for seed in seeds)]
+    exact, *replays = lab.run("Replaying", tasks)
     return exact | {
         "budgets": budgets,
         "methods": {name: {key: [run[name][key] for run in runs] for key in ("errors", "weights")} for name in METHODS},
