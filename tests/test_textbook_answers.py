@@ -1,18 +1,14 @@
-"""The published and independently computed answers for the textbook problems."""
+"""The published and independently computed answers for the textbook problems. test_studies.py has more."""
 
-import itertools
-from statistics import fmean, median
+from statistics import median
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv, MountainCarEnv
 
-import qflock
-from qflock.experience.chunk import EVENT, Chunk, Rows
-from qflock.methods.classic.steps import Batch
-from qflock.methods.classic.systems import system
 from qflock.problems import features
-from qflock.problems.truth import find_truth
+from qflock.studies import baird
 from support import built
 
 full = pytest.mark.full
@@ -21,19 +17,6 @@ full = pytest.mark.full
 def model_of(name):
     return gym.make(f"qflock/{name}-v0").unwrapped.model
 
-
-def single_steps(method, states, actions, rewards, next_states, terminated=False):
-    """A batch with one lane for each of these steps."""
-    events = np.zeros((len(states), 2), EVENT)
-    events["first"][:, 0] = True
-    for name, values in {"action": actions, "reward": rewards, "terminated": terminated}.items():
-        events[name][:, 1] = values
-    observations = np.stack([states, next_states], 1).astype(np.int64).reshape(-1, 1).view(np.uint8)
-    rows = Rows(observations, events.ravel(), np.ones((2 * len(states), 8), bool))
-    return method._framer(Chunk(next(single_steps.subscriptions), 0, 0, np.full(len(states), 2), rows), 0)
-
-
-single_steps.subscriptions = itertools.count(1)
 
 STEPPED = {"learning_rate": 0.3, "initial_weights": [0.1, -0.2]}
 ONE_EPISODE = [
@@ -73,60 +56,12 @@ def test_sherman_morrison_gives_the_direct_answer(train, algo, settings, weights
     )
 
 
-BAIRD = {"gamma": 0.99, "behaviour": [6 / 7, 1 / 7], "envs_per_actor": 1}
-BAIRD_V = BAIRD | {"features": features.Baird, "policy": [0, 1], "initial_weights": [1, 1, 1, 1, 1, 1, 10, 1]}
-BAIRD_X = np.array([features.Baird()(state) for state in range(1, 8)])
-
-
-def baird_errors(weights):
-    """RMS value error, and RMS projected Bellman error. The features span every function of the state."""
-    values = BAIRD_X @ weights
-    return np.sqrt(np.mean(values**2)), np.sqrt(np.mean((0.99 * values[6] - values) ** 2))
-
-
-@pytest.mark.parametrize(
-    ("algo", "rates", "weights", "errors"),
-    [
-        ("td", {"learning_rate": 0.01}, (114.43372, 6.85003, 335.00121), (581.355,)),
-        ("tdc", {"learning_rate": 0.005, "correction_rate": 0.05}, (2.13531, 6.62805, -2.33796), (1.93546, 0.007379)),
-        ("gtd2", {"learning_rate": 0.005, "correction_rate": 0.05}, (2.13525, 6.62811, -2.33803), (1.93528, 0.007378)),
-        ("etd", {"learning_rate": 0.03}, (22 / 13, 88 / 13, -44 / 13), (0,)),
-    ],
-)
-def test_bairds_expected_updates(algo, rates, weights, errors):
-    """A sweep is the seven solid steps, made together. Each has chance 1/49, and a dashed one has ρ = 0."""
-    with built("qflock/Baird-v0", algo=algo, **BAIRD_V | rates | {"envs_per_actor": 7}) as (_, method):
-        observations, steps = single_steps(method, np.arange(1, 8), 1, 0, np.full(7, 7))
-        assert steps.weight == pytest.approx(7)
-        batch = Batch(observations, steps._replace(last=np.arange(7) == 6, carry=np.ones(7)))
-        method.work = method.work._replace(offline=True, direct=False)
-        lanes = method.traces_for(0, 8)
-        for _ in range(1000):
-            lanes.memos[:] = [0] * 6 + [7 / (1 - 0.99)]  # The expected ρF before each state, for emphatic TD.
-            method.follow(batch, lanes, np.zeros(7), share=1 / 49)
-        learned = method.weights()["w"]
-    assert learned == pytest.approx([weights[0]] * 6 + list(weights[1:]), abs=1e-5)
-    assert baird_errors(learned)[: len(errors)] == pytest.approx(errors, rel=1e-4, abs=1e-6)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_baird_sampled(train, seed):
-    run = train("qflock/Baird-v0", algo="td", learning_rate=0.01, steps=1000, seed=seed, **BAIRD_V)
-    assert max(row["value_error"] for row in run.metrics) > 100
-    for algo in ("gtd2", "tdc"):
-        rates = {"learning_rate": 0.005, "correction_rate": 0.05}
-        run = train("qflock/Baird-v0", algo=algo, steps=5000, seed=seed, **BAIRD_V | rates)
-        value_error, projected = baird_errors(run.policy.weights)
-        assert projected < 0.1
-        assert run.metrics[-1]["value_error"] == pytest.approx(value_error) == pytest.approx(1.93, abs=0.15)
-
-
-def test_baird_control(train):
-    settings = BAIRD | {"features": features.BairdControl, "initial_weights": [1] * 6 + [10] + [1] * 8, "steps": 20_000}
-    diverging = train("qflock/Baird-v0", algo="q-learning", learning_rate=0.01, **settings)
-    assert abs(diverging.policy.weights).max() > 1e4
-    bounded = train("qflock/Baird-v0", algo="greedy-gq", learning_rate=0.005, correction_rate=0.05, **settings)
-    assert abs(bounded.policy.weights).max() < 10
+@pytest.mark.parametrize("algo", ["gtd2", "tdc"])
+def test_a_run_logs_its_value_error_on_bairds_counterexample(train, algo):
+    rates = {"learning_rate": 0.005, "correction_rate": 0.05}
+    run = train(None, algo=algo, steps=5000, **baird.PREDICTION | rates)
+    values = np.array([features.Baird()(state) for state in range(1, 8)]) @ run.policy.weights
+    assert run.metrics[-1]["value_error"] == pytest.approx(np.sqrt(np.mean(values**2))) == pytest.approx(1.93, abs=0.15)
 
 
 @pytest.mark.parametrize("trace_decay", [0, 0.8])
@@ -146,63 +81,7 @@ def test_the_slides_batch_rule_grows_without_bound_and_its_mends_do_not(train):
     assert [first_weight("blend"), first_weight("average")] == pytest.approx([-24, -24], abs=0.6)
 
 
-@pytest.fixture(scope="module")
-def walks():
-    """100 runs of 10 episodes, each episode a batch."""
-    with built("qflock/RandomWalk19-v0", algo="td", gamma=1, episodes=1000) as (actor, method):
-        episodes = [method._framer(chunk, 0) for chunk in itertools.islice(actor.collect(0, 10**7), 1000)]
-    return [episodes[start : start + 10] for start in range(0, 1000, 10)]
-
-
-@pytest.mark.parametrize(
-    ("kind", "expected"),
-    [
-        ({}, [0.347, 0.276, 0.266, 0.295, 0.340, 0.496]),
-        ({"trace": "replacing"}, [0.347, 0.276, 0.251, 0.259, 0.277, 0.368]),
-        ({"view": "true-online"}, [0.347, 0.276, 0.257, 0.280, 0.320, 0.482]),
-    ],
-    ids=["accumulating", "replacing", "true online"],
-)
-def test_the_19_state_walk(walks, kind, expected):
-    truth = (np.arange(1, 20) - 10) / 10
-
-    def error(trace_decay, rate):
-        settings = {"algo": "td", "gamma": 1, "trace_decay": trace_decay, "learning_rate": rate, **kind}
-        errors = []
-        with built("qflock/RandomWalk19-v0", **settings) as (_, method):
-            for run in walks:
-                method.q.weights[:] = 0
-                for episode in run:
-                    try:
-                        method.absorb(episode, 0)
-                    except qflock.RunFailed:
-                        return np.inf
-                    errors.append(np.sqrt(np.mean((method.q.weights - truth) ** 2)))
-        return fmean(errors)
-
-    rates = (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8, 1)
-    best = [min(error(decay, rate) for rate in rates) for decay in (0, 0.4, 0.8, 0.9, 0.95, 1)]
-    assert best == pytest.approx(expected, abs=0.03)
-
-
 GROUPS = {"gamma": 1, "features": {"kind": "aggregate", "bins": 10}}
-
-
-def test_the_1000_state_walks_exact_limits():
-    model, uniform = model_of("RandomWalk1000"), np.full((1000, 2), 0.5)
-    values, visits = model.state_values(uniform, 1), model.visits(uniform, model.start)
-    assert values[[0, 249]] == pytest.approx([-0.9219605, -0.4727017], abs=1e-7)
-
-    state, action, outcome = np.nonzero(model.chances)
-    shares, ended = visits[state] * model.chances[state, action, outcome], outcome >= 1000
-    for targets, limit in (("bootstrap", 0.11674), ("oracle", 0.05438)):
-        with built("qflock/RandomWalk1000-v0", algo="lstd", targets=targets, **GROUPS) as (_, method):
-            batch = single_steps(method, state + 1, action, model.rewards[outcome], outcome.clip(0, 999) + 1, ended)
-            method.totals.add(*system(method.q, method.q.bind(batch.observations), batch.steps._replace(weight=shares)))
-            method.unsolved = True
-            assert find_truth(method.job).errors(method.weights())["weighted_value_error"] == pytest.approx(
-                limit, abs=1e-5
-            )
 
 
 @pytest.mark.parametrize(
@@ -252,74 +131,31 @@ def test_chattering(kind):
     assert flips == 0 if kind == "table" else flips > 1000
 
 
-CHAIN = {"algo": "lspi", "features": {"kind": "rbf", "bins": 10, "width": 4 / (49 / 9), "constant": True}}
+def test_the_grid_worlds_true_values_can_be_fitted(train):
+    polynomial = {"kind": "polynomial", "degree": [3, 2]}
+    run = train("qflock/GridWorld-v0", algo="lstd", targets="oracle", features=polynomial, steps=27_617)
+    assert 0.131 < run.metrics[-1]["value_error"] < 0.17
 
 
-def test_lspi_on_the_50_state_chain(train):
-    model = model_of("Chain50")
-    best = model.action_values(model.optimal_policy(0.9), 0.9)
-    assert best.max(1)[[0, 9, 24]] == pytest.approx([1.533288, 4.800190, 0.710313], abs=1e-6)
-
-    outcomes = []
+@pytest.mark.parametrize("name", ["MountainCar", "CartPoleBoxes"])
+def test_the_control_problems_move_as_gymnasiums_do(name):
+    ours = gym.make(f"qflock/{name}-v0")
+    theirs = MountainCarEnv() if name == "MountainCar" else CartPoleEnv(sutton_barto_reward=True)
+    rng, lowest = np.random.default_rng(0), 0
     for seed in range(20):
-        run = train("qflock/Chain50-v0", gamma=0.9, steps=10_000, seed=seed, **CHAIN)
-        last = [row for row in run.metrics if "iteration" in row][-1]
-        actions = run.policy.batch_q_values(range(1, 51)).argmax(1)
-        optimal = (best[range(50), actions] > best.max(1) - 1e-4).sum()
-        ratio = model.state_values(np.eye(2)[actions], 0.9).sum() / best.max(1).sum()
-        outcomes.append((last["policy_changes"] == 0, last["iteration"], optimal, ratio))
-    converged, iterations, optimal, ratios = zip(*outcomes, strict=True)
-    assert sum(converged) >= 17
-    assert median(iterations) <= 7
-    assert median(optimal) >= 48
-    assert median(ratios) >= 0.99
+        ours.reset(seed=seed), theirs.reset(seed=seed)
+        ended = False
+        while not ended:  # Pushing mostly along the velocity reaches both the car's wall and its goal.
+            action = int(theirs.state[1] > 0) * (theirs.action_space.n - 1)
+            action = int(action if rng.random() < 0.7 else rng.integers(theirs.action_space.n))
+            _, reward, ended, *_ = theirs.step(action)
+            assert ours.step(action)[1:3] == (reward, ended)
+            assert ours.unwrapped.state == pytest.approx(tuple(theirs.state), abs=1e-10)
+            lowest = min(lowest, theirs.state[0])
+    assert lowest == -1.2 or name != "MountainCar"
 
 
-@pytest.mark.parametrize("gamma", [0.9, 0.95])
-def test_lspi_on_the_chains_exact_model(gamma, caplog):
-    """Each move is there ten times, once of which it goes the wrong way."""
-    state, action, attempt = np.indices((50, 2, 10)).reshape(3, -1)
-    after = (state + np.where(action ^ (attempt == 0), 1, -1)).clip(0, 49)
-    with built("qflock/Chain50-v0", gamma=gamma, policy=[1, 0], **CHAIN) as (_, method):
-        iterations = list(method.fit(single_steps(method, state + 1, action, np.isin(state, (9, 40)), after + 1)))
-    if gamma == 0.9:
-        assert (len(iterations), iterations[-1]["policy_changes"]) == (5, 0)
-    else:
-        assert iterations[-1]["cycling"]
-        assert "lspi: the policy cycles" in caplog.text
-
-
-TILES = {"features": {"kind": "tiles", "tilings": 8, "bins": 8}, "learning_rate": 0.5 / 8, "episodes": 500}
-BELLS = {"features": "rbf", "trace_decay": 0.9, "learning_rate": 0.02, "episodes": 100}
-
-
-@pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=full)])
-@pytest.mark.parametrize(
-    ("settings", "last", "bound"),
-    [(TILES, 100, 130), (TILES | {"trace_decay": 0.9, "trace": "replacing"}, 100, 120), (BELLS, 20, 170)],
-    ids=["Sarsa(0)", "Sarsa(0.9)", "RBF"],
-)
-def test_mountain_car(train, settings, last, bound, seeds):
-    lengths = []
-    for seed in range(seeds):
-        usual = {"algo": "sarsa", "gamma": 1, "exploration": {"start": 0, "end": 0}, "seed": seed}
-        run = train("qflock/MountainCar-v0", **usual | settings)
-        lengths += [len(episode.rewards) for episode in qflock.episodes(run)][-last:]
-    assert fmean(lengths) < bound
-
-
-def test_the_grid_world(train):
-    model = model_of("GridWorld")
-    values = model.state_values(np.full((151, 4), 0.25), 0.99)
-    assert values[-1] == pytest.approx(5.841205, abs=1e-6)
-    assert np.sqrt(np.mean(values**2)) == pytest.approx(1.47, abs=0.005)
-
-    def error(algo, **settings):
-        polynomial = {"kind": "polynomial", "degree": [3, 2]}
-        return train("qflock/GridWorld-v0", algo=algo, features=polynomial, steps=27_617, **settings).metrics[-1][
-            "value_error"
-        ]
-
-    assert 0.131 < error("lstd", targets="oracle") < 0.17
-    assert 0.131 < error("lstd") < 0.48
-    assert 0.131 < error("batch-ls", offline=True, samples_per_step=1e6 / 27_617) < 0.73
+def test_kolters_values_and_the_corridors():
+    assert model_of("Kolter").state_values(np.full((2, 2), 0.5), 0.99) == pytest.approx([1, 1.05])
+    starts = [model_of("Corridor").state_values(np.tile([1 - p, p], (3, 1)), 1)[0] for p in (0.95, 0.05)]
+    assert starts == pytest.approx([-44.2, -82.1], abs=0.05)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from qflock.learner.progress import Progress
     from qflock.policy import Policy
     from qflock.results import Run, episodes, evaluate, load
+    from qflock.studies.conducting import study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "load",
     "resume",
+    "study",
     "train",
 ]
 
@@ -40,6 +42,7 @@ _MODULES = {
     "evaluate": "results",
     "load": "results",
     "resume": "launch.training",
+    "study": "studies.conducting",
     "train": "launch.training",
 }
 

@@ -56,7 +56,7 @@ def gathered(assignments: list[str] | None, numbers: dict[str, str | None], **pl
 
 
 @contextmanager
-def reporting(run: Path | None) -> Iterator[None]:
+def reporting(run: Path | None, advice: str = "`qflock resume DIR` carries a run on") -> Iterator[None]:
     """Let `module:Id` find the user's files, and turn errors into a message and an exit status."""
     here = Path.cwd()
     if not (here / "run.json").exists() and not (run and here.is_relative_to(run.resolve())):
@@ -67,7 +67,7 @@ def reporting(run: Path | None) -> Iterator[None]:
         print(f"qflock: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, qflock.BadInput) else 1) from None
     except KeyboardInterrupt as interrupt:
-        print("qflock: interrupted; `qflock resume DIR` carries a run on", file=sys.stderr)
+        print(f"qflock: interrupted; {advice}", file=sys.stderr)
         raise typer.Exit(128 + getattr(interrupt, "number", signal.SIGINT)) from None
 
 

@@ -1,12 +1,13 @@
 """`qflock study`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import qflock
 from qflock.cli.common import Assignments, Quiet, Seed, gathered, number, reporting
-from qflock.errors import BadInput
 from qflock.studies import STUDIES
 
 FIVE_GAMES = tuple(f"{game}NoFrameskip-v4" for game in ("Breakout", "Enduro", "Riverraid", "Seaquest", "SpaceInvaders"))
@@ -33,18 +34,16 @@ def study(
 ) -> None:
     """Reproduce a classic experiment, with its figures."""
     if listing:
-        print("\n".join(f"{key:14}{shows}" for key, shows in STUDIES.items()))
+        print("\n".join(f"{key:14}{shows}" if sys.stdout.isatty() else key for key, shows in STUDIES.items()))
         return
-    with reporting(out):
+    with reporting(out, "the same command runs the study again, and keeps any DQN runs"):
         if name is None:
-            raise BadInput(f"name a study: {', '.join(STUDIES)}")
-        from qflock.studies.conducting import conduct
-
+            raise qflock.BadInput(f"name a study: {', '.join(STUDIES)}")
         numbers = {"seed": seed, "seeds": seeds, "workers": workers, "steps": steps}
         options: dict[str, Any] = {key: number(key, text) for key, text in numbers.items() if text is not None}
         if envs or five_games:
             options["envs"] = (*FIVE_GAMES * five_games, *(envs or ()))
         if assignments:
             options["settings"] = gathered(assignments, {})
-        outcome = conduct(name, out=out, quiet=quiet, **options)
+        outcome = qflock.study(name, out=out, quiet=quiet, **options)
     print(f"{outcome.summary}\n\nSaved in {outcome.folder}")

@@ -1,4 +1,4 @@
-"""Baird's counterexample: off-policy TD and Q-learning diverge, and their gradient and emphatic kin do not."""
+"""Baird's counterexample: off-policy TD and Q-learning diverge, beside their gradient and emphatic kin."""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -12,18 +12,17 @@ from pathlib import Path
 from platform import python_version
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
 
 from qflock import __version__, studies
 from qflock.errors import BadInput
 from qflock.interrupts import Interrupts
-from qflock.store import files
+from qflock.store import claiming, files
+from qflock.store.directory import RunDirectory
 from qflock.studies.lab import Lab
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("ale-py", "gymnasium", "matplotlib", "numba", "numpy", "scipy", "torch")
-_REQUEST, _LOCK = "study.json", ".lock"
 
 
 class Outcome(NamedTuple):
@@ -33,7 +32,7 @@ class Outcome(NamedTuple):
     summary: str
 
 
-def conduct(
+def study(
     name: str,
     /,
     *,
@@ -53,31 +52,34 @@ def conduct(
         quiet: Show no progress.
         sizes: Changes to the study's `Plan`, such as `seeds=3`.
     """
-    study = studies.find(name)
+    module = studies.find(name)
     workers = len(os.sched_getaffinity(0)) if workers is None else workers
-    plan = _plan(study, name, sizes)
-    request = _plain({"study": name, "seed": _whole("seed", seed, 0), "plan": dataclasses.asdict(plan)})
+    plan = _plan(module, name, sizes)
+    seed = _whole("seed", seed, 0)
+    request = _plain({"study": name, "seed": seed, "plan": dataclasses.asdict(plan)})
     folder = Path(f"runs/{name}-seed-{seed}" if out is None else out).expanduser().absolute()
-    lab = Lab(folder, request["seed"], _whole("workers", workers, 0), quiet)
+    lab = Lab(folder, seed, _whole("workers", workers, 0), quiet)
     with Interrupts().caught(), _claimed(folder, request):
         with closing(lab):
-            results = _plain(study.measure(lab, plan))
+            results = _plain(module.measure(lab, plan))
         versions = {"qflock": __version__, "python": python_version()} | {key: version(key) for key in _LIBRARIES}
         document = {"format_version": FORMAT_VERSION, **request, "versions": versions, "results": results}
         files.write_atomically(folder / "results.json", (json.dumps(document, allow_nan=False) + "\n").encode())
         figures = []
-        for stem, figure in study.draw(results).items():
+        for stem, figure in module.draw(results).items():
             figure.savefig(picture := io.BytesIO(), format="png")
             figures.append(folder / f"{stem}.png")
             files.write_atomically(figures[-1], picture.getvalue())
-    return Outcome(folder, results, figures, study.summarise(results))
+    return Outcome(folder, results, figures, module.summarise(results))
 
 
-def _plan(study: studies.Study, name: str, sizes: dict[str, Any]) -> Any:
-    usual = {field.name: field.default for field in dataclasses.fields(study.Plan)}
+def _plan(module: studies.Study, name: str, sizes: dict[str, Any]) -> Any:
+    usual = {field.name: field.default for field in dataclasses.fields(module.Plan)}
     for key in sizes.keys() - usual.keys():
         raise BadInput(f"{key}: {name} does not take this; it takes {', '.join(usual)}")
-    return study.Plan(**{key: _whole(key, size, 1) if type(usual[key]) is int else size for key, size in sizes.items()})
+    return module.Plan(
+        **{key: _whole(key, size, 1) if type(usual[key]) is int else size for key, size in sizes.items()}
+    )
 
 
 def _whole(key: str, value: Any, least: int) -> int:
@@ -90,23 +92,14 @@ def _whole(key: str, value: Any, least: int) -> int:
 @contextmanager
 def _claimed(folder: Path, request: dict[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, or that the same request made."""
-    marker, lock = folder / _REQUEST, filelock.FileLock(folder / _LOCK, blocking=False)
-    if marker.is_file():
-        if (theirs := files.read_json(marker)) != request:
+    marker, directory = folder / "study.json", RunDirectory(folder)
+    if not marker.is_file():
+        claiming.refuse_if_used(directory)
+    with claiming.locked(directory):
+        if marker.is_file() and (theirs := files.read_json(marker)) != request:
             raise BadInput(f"out: {folder} holds another study, {json.dumps(theirs)}. Choose another folder")
-    elif folder.exists() and (not folder.is_dir() or any(item.name != _LOCK for item in folder.iterdir())):
-        raise BadInput(f"out: {folder} is in use, and is never overwritten. Choose another folder")
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise BadInput(f"out: another process is running a study in {folder}") from None
-    except OSError as error:
-        raise BadInput(f"out: cannot write to {folder}: {error.strerror}") from error
-    try:
         files.write_json(marker, request)
         yield
-    finally:
-        lock.release()
 
 
 def _plain(value: Any) -> Any:
@@ -117,4 +110,6 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if not isinstance(value, str | int | float | None):
+        raise BadInput(f"a study records its settings, so they must be plain data (got {value!r})")
     return None if isinstance(value, float) and not math.isfinite(value) else value

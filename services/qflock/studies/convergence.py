@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from textwrap import fill
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -59,9 +58,9 @@ _TAUGHT = {
 _MARKS = {CONVERGES: "✓", UNDECIDED: "?", CHATTERS: "(✓)", DIVERGES: "✗"}
 _SHADES = {"✓": "#D6EAF6", "(✓)": "#FBF3C4", "✗": "#F6D2B8"}
 _KEY = (
-    "✓ converged on every problem tried, with every seed: that is evidence, and no proof. "
-    "(✓) stayed bounded, but its greedy policy kept changing on the problem named. "
-    "✗ diverged on the problem named. ? neither settled nor diverged there. – does not apply."
+    "✓ converged on every problem tried, with every seed. That is evidence, and no proof.\n"
+    "(✓) stayed bounded, but its greedy policy kept changing on the problem named.\n"
+    "✗ diverged on the problem named.   ? neither settled nor diverged there.   – does not apply."
 )
 
 
@@ -86,7 +85,7 @@ def decide(runs: list[Results], taught: str) -> Results:
     worst = _worst(runs)
     mark, remark = _MARKS[worst], ""
     if mark != taught:
-        remark = f"taught as {taught}" + ": no counterexample is known here" * (taught == "✗")
+        remark = f"taught as {taught}" + "; no counterexample known" * (taught == "✗")
     problems = list(dict.fromkeys(run["problem"] for run in runs if run["verdict"] == worst))
     return {"mark": mark, "problems": problems, "taught": taught, "remark": remark, "runs": runs}
 
@@ -151,9 +150,9 @@ def _draw_table(axes: Axes, title: str, rows: dict[str, Results]) -> None:
             axes.barh(
                 y, 0.97, 0.92, x - 0.485, color=_SHADES.get(cell["mark"], "0.94"), ec="k", lw=1.5 * bool(cell["remark"])
             )
-            axes.text(x - 0.37, y, cell["mark"], ha="center", va="center", fontsize=12)
-            words = [_caption(cell), *filter(None, [fill(cell["remark"], 25)])]
-            axes.text(x - 0.25, y, "\n".join(words), va="center", fontsize=7, linespacing=1)
+            axes.text(x - 0.39, y, cell["mark"], ha="center", va="center", fontsize=12)
+            words = [_caption(cell), *filter(None, cell["remark"].split("; "))]
+            axes.text(x - 0.29, y, "\n".join(words), va="center", fontsize=8)
     axes.set_xticks(range(len(cells)), list(cells))
     axes.set_yticks(range(len(rows)), list(rows))
     axes.set(xlim=(-0.5, len(cells) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
@@ -162,12 +161,12 @@ def _draw_table(axes: Axes, title: str, rows: dict[str, Results]) -> None:
 
 
 def draw(results: Results) -> dict[str, Figure]:
-    figure = Figure((14, 10.5), dpi=100, layout="constrained")
+    figure = Figure((15, 10.5), dpi=100, layout="constrained")
     first, second, third, fourth, fifth = TABLES
     layout: Any = [[first, second], [third, fourth], [third, fifth]]
     for title, axes in figure.subplot_mosaic(layout, height_ratios=(5, 4, 4)).items():
         _draw_table(axes, title, _rows(results, title))
-    figure.supxlabel(fill(f"{_KEY} A framed cell differs from what is taught.", 170), fontsize=10)
+    figure.supxlabel(f"{_KEY}\nA framed cell differs from what is taught.", fontsize=10)
     return {"convergence": figure}
 
 
@@ -180,4 +179,4 @@ def summarise(results: Results) -> str:
         rows = _rows(results, title)
         models = next(iter(rows.values()))
         tables.append(table([title, *models], [[name, *map(words, cells.values())] for name, cells in rows.items()]))
-    return "\n\n".join([*tables, fill(_KEY, 110)])
+    return "\n\n".join([*tables, _KEY])

@@ -4,7 +4,6 @@ Each run is an ordinary run directory. A rerun keeps those that are finished and
 """
 
 import re
-import shutil
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -73,7 +72,6 @@ def _is_finished(run: RunDirectory) -> bool:
 def _train(run: RunDirectory, settings: dict[str, Any]) -> Results:
     if any(run.checkpoints()):
         return qflock.resume(run.path, quiet=True).summary
-    shutil.rmtree(run.path, ignore_errors=True)  # It was killed as it began.
     return qflock.train(out=run.path, quiet=True, **settings).summary
 
 

@@ -1,7 +1,7 @@
 """Should we bootstrap? Performance against λ, each at its best step size."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from qflock.arrays import Array
 from qflock.errors import BadInput
 from qflock.methods.classic.incremental import Incremental
+from qflock.methods.classic.steps import Batch
 from qflock.studies import Results
 from qflock.studies.crowd import Crowd
 from qflock.studies.lab import Lab
@@ -78,12 +79,16 @@ def control_costs(problem: Problem, seeds: int, settings: dict[str, Any], rate: 
     return None if episodes else np.array([len(returns) for returns in crowd.returns])
 
 
-def _tune_walk(runs: int, settings: dict[str, Any], guess: float) -> Tuned:
-    """The policy is fixed, so every step size learns from the same episodes."""
-    with rigged(_WALK, settings, {"episodes": runs * _WALK_EPISODES, "chunk_length": 4096}) as rig:
+@lru_cache(1)
+def _walks(runs: int, seed: int) -> tuple[list[Batch], Array]:
+    """Episodes, and the true values. The policy is fixed, so every λ and step size can learn from the same ones."""
+    with rigged(_WALK, {"episodes": runs * _WALK_EPISODES, "chunk_length": 10**5, "seed": seed}) as rig:
         assert isinstance(rig.method, Incremental)
-        episodes = [rig.method.frame(chunk) for chunk in rig.collect()]
-        truth = rig.truth.values[:, 0]
+        return [rig.method.frame(chunk) for chunk in rig.collect()], rig.truth.values[:, 0]
+
+
+def _tune_walk(runs: int, settings: dict[str, Any], guess: float) -> Tuned:
+    episodes, truth = _walks(runs, settings["seed"])
 
     def errors(rate: float) -> Array:
         learned = []

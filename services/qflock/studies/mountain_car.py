@@ -73,6 +73,7 @@ def measure(lab: Lab, plan: Plan) -> Results:
 def draw(results: Results) -> dict[str, Figure]:
     title = "Mountain Car: the cost-to-go, −max Q, as one run of Sarsa learns"
     surfaces, grid = panels(title, 2, 4, (13, 6.6), subplot_kw={"projection": "3d"})
+    surfaces.set_layout_engine("constrained", rect=(0, 0.02, 0.97, 0.97))  # It cannot see the labels in 3D.
     mesh = np.meshgrid(results["positions"], results["velocities"])
     for row, agent in zip(grid, _WITH_SURFACES, strict=True):
         for axes, (moment, costs) in zip(row, results["agents"][agent]["surfaces"].items(), strict=False):
