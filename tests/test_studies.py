@@ -268,4 +268,4 @@ def test_grid_world(study):
     assert np.corrcoef(fits["add"], truth)[0, 1] > 0.8  # Only its scale is wrong.
     assert rms(results["solved"][0]["RBF"]["LSTD"]["values"] - truth) < 0.5
     for methods in results["stepped"].values():
-        assert all(np.mean(found["errors"]) < 1 for found in methods.values())
+        assert all(np.mean(found["errors"][0][-18:]) < 0.8 for found in methods.values())

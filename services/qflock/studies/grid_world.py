@@ -1,7 +1,8 @@
 """A random policy's values in an open grid: polynomials and RBFs, online and replayed TD, and three batch rules."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,8 @@ FEATURES = {
 _STEP_SCALE = {"Polynomial": 0.1, "RBF": 0.4}
 # With a first guess at the best step size, in that scale.
 _STEPPED: dict[str, tuple[dict[str, Any], float]] = {
-    "Online TD": ({"algo": "td"}, 0.2),
-    "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 1.0),
+    "Online TD": ({"algo": "td"}, 0.1),
+    "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 0.7),
 }
 RULES = {
     "add": ("θ ← θ + αθ*", {"learning_rate": 0.1}),
@@ -44,6 +45,7 @@ class Plan:
     minibatches: int = 10_000
 
 
+@lru_cache(32)
 def _experience(seed: int) -> list[Chunk]:
     return recorded(_GRID, {"algo": "td", "seed": seed})
 
@@ -75,31 +77,34 @@ def _solved(minibatches: int, seed: int) -> Results:
     return found
 
 
-def _stepped(kind: str, seeds: list[int]) -> Results:
-    """Each method's error as the steps arrive, at the constant step size that makes it least on average."""
-    experiences = [_experience(seed) for seed in seeds]
+def _late(curves: Any) -> Array:
+    """Each run's mean error over the last third of its steps."""
+    return np.asarray(np.array_split(curves, 3, axis=1)[-1].mean(1))
 
-    def errors(settings: dict[str, Any], rate: float) -> Array:
-        curves = []
-        for seed, chunks in zip(seeds, experiences, strict=True):
+
+def _stepped(kind: str, name: str, seeds: list[int]) -> Results:
+    """The error as the steps arrive, at the constant step size that makes it least in the end."""
+    (settings, guess), curves = _STEPPED[name], defaultdict(list)
+
+    def late_errors(rate: float) -> Array:
+        for seed in seeds:
             with rigged(_GRID, FEATURES[kind], settings, {"learning_rate": rate, "seed": seed}) as rig:
-                curves.append([rig.error() for _ in rig.learning(chunks)])
-        return np.array(curves)
+                curves[rate].append([rig.error() for _ in rig.learning(_experience(seed))])
+        return _late(curves[rate])
 
-    found, steps = {}, np.cumsum([chunk.steps for chunk in experiences[0]])
-    for name, (settings, guess) in _STEPPED.items():
-        rates, curves, best = tuned(partial(errors, settings), guess * _STEP_SCALE[kind])
-        assert best is not None
-        found[name] = {"steps": steps, "learning_rate": rates[best], "errors": curves[best]}
-    return found
+    rates, _, best = tuned(late_errors, guess * _STEP_SCALE[kind])
+    assert best is not None
+    steps = np.cumsum([chunk.steps for chunk in _experience(seeds[0])])
+    return {"steps": steps, "learning_rate": rates[best], "errors": curves[rates[best]]}
 
 
 def measure(lab: Lab, plan: Plan) -> Results:
     seeds = lab.seeds(plan.seeds)
-    tasks: list[Task] = [_exact, *(partial(_stepped, kind, seeds) for kind in FEATURES)]
+    tasks: list[Task] = [_exact, *(partial(_stepped, kind, name, seeds) for kind in FEATURES for name in _STEPPED)]
     tasks += [partial(_solved, plan.minibatches, seed) for seed in seeds]
-    exact, *rest = lab.run("Fitting the grid's values", tasks)
-    return exact | {"stepped": dict(zip(FEATURES, rest, strict=False)), "solved": rest[len(FEATURES) :]}
+    found = iter(lab.run("Fitting the grid's values", tasks))
+    exact, stepped = next(found), {kind: {name: next(found) for name in _STEPPED} for kind in FEATURES}
+    return exact | {"stepped": stepped, "solved": list(found)}
 
 
 def _squeezed(values: Any) -> Array:
@@ -193,8 +198,8 @@ def summarise(results: Results) -> str:
         *([label, *(solved(kind, rule) for kind in FEATURES)] for rule, (label, _) in reversed(RULES.items())),
         *(
             [
-                f"{name}, over the run",
-                *(spread(np.mean(found[name]["errors"], 1)) for found in results["stepped"].values()),
+                f"{name}, last third",
+                *(spread(_late(found[name]["errors"])) for found in results["stepped"].values()),
             ]
             for name in _STEPPED
         ),

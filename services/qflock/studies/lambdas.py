@@ -51,7 +51,7 @@ PROBLEMS = {
         "RMS error, first 10 episodes", 0.8, _WALK, decays=(0, 0.4, 0.8, 0.9, 0.95, 1), traces=tuple(TRACES)
     ),
     "Puddle world": Problem("Cost an episode, first 40", 1.1, _tiled("qflock/PuddleWorld-v0", 5, 20_000), 40),
-    "Cart-pole": Problem("Falls in 20,000 steps", 0.4, _BOXES),
+    "Cart-pole": Problem("Falls in 20,000 steps", 0.4, _BOXES | {"chunk_length": 4}),
 }
 
 
@@ -82,9 +82,10 @@ def control_costs(problem: Problem, seeds: int, settings: dict[str, Any], rate: 
 @lru_cache(1)
 def _walks(runs: int, seed: int) -> tuple[list[Batch], Array]:
     """Episodes, and the true values. The policy is fixed, so every λ and step size can learn from the same ones."""
-    with rigged(_WALK, {"episodes": runs * _WALK_EPISODES, "chunk_length": 10**5, "seed": seed}) as rig:
+    with rigged(_WALK, {"episodes": runs * _WALK_EPISODES, "offline": True, "seed": seed}) as rig:
         assert isinstance(rig.method, Incremental)
-        return [rig.method.frame(chunk) for chunk in rig.collect()], rig.truth.values[:, 0]
+        batches = map(rig.method.frame, rig.collect())  # Offline, a batch is a whole episode or nothing.
+        return [batch for batch in batches if len(batch.steps.now)], rig.truth.values[:, 0]
 
 
 def _tune_walk(runs: int, settings: dict[str, Any], guess: float) -> Tuned:
