@@ -13,12 +13,8 @@ import pytest
 
 from qflock import methods
 from qflock.actor.actor import Actor
-from qflock.envs.describing import describe
-from qflock.envs.making import find_spec
 from qflock.experience.chunk import EVENT, Chunk, Rows
-from qflock.settings.defaults import resolve
-from qflock.settings.reading import merge
-from qflock.settings.schema import validate
+from qflock.studies import rig
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -32,9 +28,7 @@ ray_in_full = pytest.mark.parametrize(
 
 def job_for(env, **settings):
     """The environment's spec, and the job that `train` would run."""
-    given = merge({"env": env}, settings)
-    spec = find_spec(validate(given))
-    return spec, resolve(given, describe(spec, validate(given)))
+    return rig.job_for({"env": env}, settings)
 
 
 def small_chunk(subscription, sequence):

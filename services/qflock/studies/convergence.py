@@ -1,6 +1,5 @@
 """The five classic tables of which methods converge, with each cell decided by runs."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -98,40 +97,49 @@ class Attempt(NamedTuple):
     methods: tuple[str, ...]
 
 
-def _made(lab: Lab, title: str, attempts: list[Attempt]) -> Iterator[tuple[Attempt, Results]]:
-    """Each run, with an attempt that names its method alone."""
+class Run(NamedTuple):
+    cell: tuple[str, str, str]  # setting, row and model
+    attempt: Attempt  # that makes this run alone
+    figures: Results
+
+
+def _attempts(plan: Plan, seeds: list[int]) -> Iterator[Attempt]:
+    for model, setting in product(plan.models[::-1], (ON, OFF, CONTROL)):  # Networks are slow, so they go first.
+        methods = _CONTROLLERS if setting == CONTROL else _PREDICTORS
+        for trial, seed in product(TRIALS[setting, model], seeds):
+            names = tuple(name for name, method in methods.items() if trial.suits(method["algo"]))
+            yield Attempt(setting, model, trial, seed, names)
+
+
+def _runs(lab: Lab, title: str, attempts: list[Attempt]) -> Iterator[Run]:
     tasks = [partial(judge, a.trial, {name: _METHODS[name] for name in a.methods}, a.seed) for a in attempts]
     for attempt, found in zip(attempts, lab.run(title, tasks), strict=True):
-        for name, run in found.items():
+        for name, figures in found.items():
+            cell = attempt.setting, _ROW_OF.get(name, name), attempt.model
             labels = {"method": name, "problem": attempt.trial.problem, "seed": attempt.seed}
-            yield attempt._replace(methods=(name,)), labels | run
+            yield Run(cell, attempt._replace(methods=(name,)), labels | figures)
+
+
+def _longer(attempt: Attempt) -> Attempt:
+    return attempt._replace(trial=replace(attempt.trial, steps=_LONGER * attempt.trial.steps))
 
 
 def measure(lab: Lab, plan: Plan) -> Results:
     """By setting, method and model: the mark, the problems that decided it, and every run."""
-    attempts = []
-    for model, setting in product(plan.models[::-1], (ON, OFF, CONTROL)):  # Networks are slow, so they go first.
-        for trial, seed in product(TRIALS[setting, model], lab.seeds(plan.seeds)):
-            methods = _CONTROLLERS if setting == CONTROL else _PREDICTORS
-            names = tuple(name for name, method in methods.items() if trial.suits(method["algo"]))
-            attempts.append(Attempt(setting, model, trial, seed, names))
+    runs = list(_runs(lab, "Trying to break each method", list(_attempts(plan, lab.seeds(plan.seeds)))))
 
-    cells: dict[tuple[str, str, str], list[Results]] = defaultdict(list)
-    doubtful = []
-    for attempt, run in _made(lab, "Trying to break each method", attempts):
-        (name,) = attempt.methods
-        cell = cells[attempt.setting, _ROW_OF.get(name, name), attempt.model]
-        cell.append(run)
-        doubtful += [(attempt, run, cell)] * (run["verdict"] == UNDECIDED)
-    if doubtful := [(attempt, run, cell) for attempt, run, cell in doubtful if _worst(cell) == UNDECIDED]:
-        longer = [a._replace(trial=replace(a.trial, steps=_LONGER * a.trial.steps)) for a, _, _ in doubtful]
-        for (_, run, _), (_, again) in zip(doubtful, _made(lab, "Giving undecided runs longer", longer), strict=True):
-            run |= again
+    def within(*cell: str) -> list[Results]:
+        return [run.figures for run in runs if run.cell == cell]
+
+    doubtful = [run for run in runs if run.figures["verdict"] == _worst(within(*run.cell)) == UNDECIDED]
+    again = _runs(lab, "Giving undecided runs longer", [_longer(run.attempt) for run in doubtful])
+    for run, longer in zip(doubtful, again, strict=True):
+        run.figures.update(longer.figures)
 
     results: Results = {ON: {}, OFF: {}, CONTROL: {}}
     for (setting, row), marks in _TAUGHT.items():
         taught = dict(zip(MODELS, marks.split(), strict=True))
-        results[setting][row] = {model: decide(cells[setting, row, model], taught[model]) for model in plan.models}
+        results[setting][row] = {model: decide(within(setting, row, model), taught[model]) for model in plan.models}
     return results
 
 

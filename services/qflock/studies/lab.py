@@ -50,7 +50,8 @@ class Lab:
 
     def run(self, title: str, tasks: Iterable[Task], gauge: Callable[[], float] | None = None) -> list[Results]:
         """Each task's result, in order. `gauge` gives the share that is done, where tasks are few and long."""
-        tasks = list(tasks)
+        if not (tasks := list(tasks)):
+            return []
         results: dict[int, Results] = {}
         with self._showing(title) as show:
             for finished in self._finishing(tasks):
