@@ -63,7 +63,8 @@ SCORES: dict[str, tuple[float, float]] = {
 
 def published_scores(spec: EnvSpec) -> tuple[float, float] | None:
     """Random play's score and the human's, if this environment is one of the games."""
-    return SCORES.get(spec.kwargs.get("game", "")) if spec.entry_point is AtariEnv else None
+    is_atari = spec.entry_point in (AtariEnv, "ale_py.env:AtariEnv")  # loaded, or as it is registered
+    return SCORES.get(spec.kwargs.get("game", "")) if is_atari else None
 
 
 def human_normalised(score: float, random: float, human: float) -> float:
