@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import qflock
-from qflock.studies import convergence, lambdas, verdicts
+from qflock.studies import convergence, grid_world, lambdas, verdicts
 from qflock.studies.crowd import Crowd
 from qflock.studies.exact import evenly, solve_exactly
 from qflock.studies.rig import rigged, rms
@@ -268,4 +268,7 @@ def test_grid_world(study):
     assert np.corrcoef(fits["add"], truth)[0, 1] > 0.8  # Only its scale is wrong.
     assert rms(results["solved"][0]["RBF"]["LSTD"]["values"] - truth) < 0.5
     for methods in results["stepped"].values():
-        assert all(np.mean(found["errors"][0][-18:]) < 0.8 for found in methods.values())
+        for found in methods.values():
+            late = np.mean(found["errors"][0][-18:])  # of 54 looks
+            assert late < 0.8
+            assert f" {late:.3g} (" in grid_world.summarise(results)

@@ -28,8 +28,8 @@ FEATURES = {
 _STEP_SCALE = {"Polynomial": 0.1, "RBF": 0.4}
 # With a first guess at the best step size, in that scale.
 _STEPPED: dict[str, tuple[dict[str, Any], float]] = {
-    "Online TD": ({"algo": "td"}, 0.1),
-    "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 0.7),
+    "Online TD": ({"algo": "td"}, 0.07),
+    "Replay TD": ({"algo": "replay-td", "samples_per_step": 16}, 0.5),
 }
 RULES = {
     "add": ("θ ← θ + αθ*", {"learning_rate": 0.1}),
@@ -79,7 +79,7 @@ def _solved(minibatches: int, seed: int) -> Results:
 
 def _late(curves: Any) -> Array:
     """Each run's mean error over the last third of its steps."""
-    return np.asarray(np.array_split(curves, 3, axis=1)[-1].mean(1))
+    return np.asarray(np.array_split(np.array(curves), 3, axis=1)[-1].mean(1))
 
 
 def _stepped(kind: str, name: str, seeds: list[int]) -> Results:
@@ -118,8 +118,8 @@ def _error(results: Results, values: Any) -> Any:
 def _map(axes: Axes, results: Results, title: str, values: Any) -> AxesImage:
     cells = np.full((9, 17), np.nan)
     cells[tuple(np.transpose(results["states"])[::-1])] = values
-    for y, reward in ((8, "+10"), (0, "−10")):
-        axes.text(16, y, reward, ha="center", va="center", fontsize=6)
+    for y, sign in ((8, "+"), (0, "−")):  # the two ends
+        axes.text(16, y, sign, ha="center", va="center")
     error = _error(results, values)
     axes.set(
         title=title + f"\nRMS error {error:.2f}" * bool(error),
