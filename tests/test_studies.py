@@ -205,7 +205,7 @@ TIME = np.linspace(0, 1, 200)
 def test_verdicts_on_made_up_runs(second, acts, must_arrive, verdict):
     """One state with two values, of which the first stays at 0."""
     values = np.stack([0 * TIME, second], 1)[:, None]
-    assert verdicts.assess(values, np.array([[0, 1e-3]]), acts, must_arrive)["verdict"] == verdict
+    assert verdicts.assess(values, np.array([[0, 1e-3]]), 10, acts, must_arrive)["verdict"] == verdict
 
 
 def test_lstd_has_no_answer_on_kolters_pair_and_a_good_one_on_policy():

@@ -17,6 +17,7 @@ class Trial:
     steps: int = 0  # With none, the model stands in for experience.
     rate: float = 0  # the first step size
     wild_returns: bool = False  # Weighted by importance ratios, they have infinite variance.
+    growth: float = 10  # A run diverges if its error grows so many times over.
     only: str | None = None  # the one method that it is aimed at
 
     def suits(self, algo: str) -> bool:
@@ -47,6 +48,7 @@ _DOUBLING = _on("Doubling", 1, policy=[0, 1], behaviour=[[0.95, 0.05], [0, 1]])
 _KOLTER = _on("Kolter", 0.99, behaviour=[3417.44 / 4993.44, 1576 / 4993.44])  # These shares make LSTD's A zero.
 _GORDON = _on("Chattering", 1, exploration={"start": 0.2, "end": 0.2})
 _CORRIDOR = _on("Corridor", 1, exploration={"start": 0.5, "end": 0.5})
+_LOST = 1000  # A bad policy's sound values in the corridor are themselves ten times the optimal ones.
 _CHAIN = lspi_chain.CHAIN | {"gamma": 0.95, "policy": [1, 0]}
 
 TRIALS: dict[tuple[str, str], list[Trial]] = {
@@ -84,13 +86,13 @@ TRIALS: dict[tuple[str, str], list[Trial]] = {
     ],
     (CONTROL, LINEAR): [
         Trial("Gordon's fork", _GORDON | _SHARED, 10_000, 0.1),
-        Trial("corridor", _CORRIDOR | _BLIND, 30_000, 0.005, only="mc-control"),
+        Trial("corridor", _CORRIDOR | _BLIND, 30_000, 0.005, growth=_LOST, only="mc-control"),
         Trial("Baird's star", baird.CONTROL, 20_000, 0.01),
         Trial("50-state chain", _CHAIN, only="lspi"),
     ],
     (CONTROL, NON_LINEAR): [
         Trial("spiral", _on("Spiral", 0.9) | _SPIRAL, 2400, 0.06),
         Trial("Gordon's fork", _GORDON | _SHARED | _TANH, 1600, 0.05),
-        Trial("corridor", _CORRIDOR | _BLIND | _TANH, 8000, 0.002, only="mc-control"),
+        Trial("corridor", _CORRIDOR | _BLIND | _TANH, 8000, 0.002, growth=_LOST, only="mc-control"),
     ],
 }

@@ -13,8 +13,7 @@ from qflock.studies.rig import Rig, rigged, rms
 from qflock.studies.trials import Trial
 
 VERDICTS = CONVERGES, UNDECIDED, CHATTERS, DIVERGES = "converges", "undecided", "chatters", "diverges"  # ever worse
-GROWTH = 10  # A run diverges if its error grows so many times over.
-FLIPS = 10  # It chatters if its greedy policy changes so often in its second half.
+FLIPS = 10  # A run chatters if its greedy policy changes so often in its second half.
 CALM = 0.1  # It converges if its values end by moving less than this share of the first error,
 # or if its error is lower in each quarter of the run than in the one before.
 _LEAST_SQUARES = ("lsmc", "lstd")
@@ -37,7 +36,7 @@ def _settings(trial: Trial, method: Mapping[str, Any]) -> dict[str, Any]:
     return settings | ({"correction_rate": 2 * trial.rate} if algo in ("gtd2", "tdc", "greedy-gq") else {})
 
 
-def assess(values: Array, truth: Array, acts: bool, must_arrive: bool) -> Results:
+def assess(values: Array, truth: Array, growth: float, acts: bool, must_arrive: bool) -> Results:
     """The verdict on a run's values [looks, states, heads]. Its figures are shares of the first error."""
     flat, half = values.reshape(len(values), -1), len(values) // 2
     errors = rms(flat - truth.ravel())
@@ -52,7 +51,7 @@ def assess(values: Array, truth: Array, acts: bool, must_arrive: bool) -> Result
         "falling": len(flat) > 4 and (np.diff([part.mean() for part in np.array_split(errors, 4)]) < 0).all(),
         "flips": int(np.diff(choices, axis=0).any(1).sum()) if acts else 0,
     }
-    if not figures["peak"] < GROWTH:
+    if not figures["peak"] < growth:
         return {"verdict": DIVERGES, **figures}
     if figures["flips"] >= FLIPS:
         return {"verdict": CHATTERS, **figures}
@@ -62,10 +61,10 @@ def assess(values: Array, truth: Array, acts: bool, must_arrive: bool) -> Result
     return {"verdict": CONVERGES if near and (settled or figures["falling"]) else UNDECIDED, **figures}
 
 
-def _watch(rig: Rig, chunks: list[Chunk] | None) -> Results:
+def _watch(rig: Rig, chunks: list[Chunk] | None, growth: float) -> Results:
     settings, truth, values = rig.job.settings, rig.truth.values, [rig.values()]
     # Least squares is wild on its first few steps, and recovers. A run by steps is stopped before it overflows.
-    bound = np.inf if settings.algo in _LEAST_SQUARES else GROWTH * rms((values[0] - truth).ravel())
+    bound = np.inf if settings.algo in _LEAST_SQUARES else growth * rms((values[0] - truth).ravel())
     try:
         for _ in rig.learning(chunks):
             values.append(rig.values())
@@ -74,7 +73,7 @@ def _watch(rig: Rig, chunks: list[Chunk] | None) -> Results:
     except RunFailed:
         return {"verdict": DIVERGES, "steps": rig.steps}
     must_arrive = settings.features.kind == "table"  # A table can hold the true values.
-    return assess(np.array(values), truth, not rig.job.predicts, must_arrive) | {"steps": rig.steps}
+    return assess(np.array(values), truth, growth, not rig.job.predicts, must_arrive) | {"steps": rig.steps}
 
 
 def _iterate(rig: Rig, exact: bool) -> Results:
@@ -90,5 +89,6 @@ def judge(trial: Trial, methods: Mapping[str, Mapping[str, Any]], seed: int) -> 
         with rigged(_settings(trial, method), {"seed": seed}) as rig:
             if rig.job.predicts:
                 chunks = chunks or list(rig.collect())
-            found[name] = _iterate(rig, not trial.steps) if method["algo"] == "lspi" else _watch(rig, chunks)
+            iterates = method["algo"] == "lspi"
+            found[name] = _iterate(rig, not trial.steps) if iterates else _watch(rig, chunks, trial.growth)
     return found
