@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from qflock.arrays import Array
 from qflock.errors import BadInput
@@ -133,8 +134,8 @@ def measure(lab: Lab, plan: Plan) -> Results:
     return results
 
 
-def draw(results: Results) -> dict[str, Figure]:
-    best, grid = panels("Performance against λ, at the best step size (lower is better)", 2, 2, (10, 7))
+def _draw_best(results: Results) -> Figure:
+    figure, grid = panels("Performance against λ, at the best step size (lower is better)", 2, 2, (10, 7))
     for axes, (name, traces) in zip(grid.flat, results.items(), strict=False):
         for number, (trace, entries) in enumerate(traces.items()):
             if sound := [entry for entry in entries if entry["best"] is not None]:
@@ -142,19 +143,34 @@ def draw(results: Results) -> dict[str, Figure]:
                 runs = np.transpose([entry["costs"][entry["best"]] for entry in sound])
                 label = trace + f" (fails at λ = {failed})" * bool(failed)
                 band(axes, [entry["lambda"] for entry in sound], runs, number, label, marker="os^"[number])
-        axes.set(title=name, xlabel="λ", ylabel=PROBLEMS[name].cost)
-        axes.legend(loc="upper left")
-    explain_bands(best, "all")
+        axes.set(title=name, xlabel="λ", ylabel=f"{PROBLEMS[name].cost} (log scale)", yscale="log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("{x:g}")
+        axes.legend()
+    explain_bands(figure, "all")
+    return figure
 
-    rates, grid = panels("Every step size that was tried, where its runs all finished", 2, len(results), (13, 6.5))
+
+def _draw_rates(results: Results) -> Figure:
+    title = "The mean cost at each step size whose runs all finished"
+    figure, grid = panels(title, 2, len(results), (13, 6.5))
     for column, (name, traces) in zip(grid.T, results.items(), strict=True):
         for axes, (trace, entries) in zip(column, traces.items(), strict=False):
             for number, entry in enumerate(entries):
                 means = [np.nan if costs is None else np.mean(costs) for costs in entry["costs"]]
                 axes.plot(entry["rates"], means, marker=".", label=f"λ = {entry['lambda']:g}", **style(number))
             axes.set(title=f"{name}, {trace}", xlabel="α × active features", ylabel=PROBLEMS[name].cost, xscale="log")
-            axes.legend(fontsize=7)
-    return {"lambda": best, "lambda-step-sizes": rates}
+            if best := [entry["cost"] for entry in entries if entry["best"] is not None]:
+                axes.set_ylim(0.8 * min(best), 1.6 * max(best))  # A run that nearly diverged would flatten the rest.
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
+            axes.legend(fontsize=7, ncols=2)
+    return figure
+
+
+def draw(results: Results) -> dict[str, Figure]:
+    return {"lambda": _draw_best(results), "lambda-step-sizes": _draw_rates(results)}
 
 
 def summarise(results: Results) -> str:
