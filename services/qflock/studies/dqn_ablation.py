@@ -160,6 +160,6 @@ def summarise(results: Results) -> str:
         rows.append([env, *(spread(cell["scores"], ".1f") for cell in found["cells"].values())])
         if found["random_and_human"]:
             rows.append(
-                ["human-normalised, %", *(spread(c["human_normalised"], ".0f") for c in found["cells"].values())]
+                ["human-normalised, %", *(spread(c["human_normalised"], "z.0f") for c in found["cells"].values())]
             )
     return table(["Mean score (range of seeds)", *map(str.capitalize, CELLS)], rows)
