@@ -14,6 +14,7 @@ from qflock.studies.trials import LINEAR, OFF, TRIALS
 from qflock.studies.tuning import tuned
 
 full = pytest.mark.full
+two_seeds = pytest.mark.parametrize("seed", [0, pytest.param(1, marks=full)])
 
 
 @pytest.fixture
@@ -68,7 +69,9 @@ def test_tuning_walks_to_the_best_step_size_and_past_failures():
     assert tuned(costs, 100).best is None
 
 
-@pytest.mark.parametrize("sizes", [{"seeds": 1, "chunk_length": 16}, pytest.param({"workers": 2}, marks=full)])
+@pytest.mark.parametrize(
+    "sizes", [{"seeds": 1, "chunk_length": 16}, pytest.param({"workers": 2, "seed": 1}, marks=full)]
+)
 def test_mountain_car(study, sizes):
     agents = study("mountain-car", **sizes)["agents"]
     for name, last, bound in (("Tiles, λ = 0", 100, 130), ("Tiles, λ = 0.9", 100, 120), ("RBFs, λ = 0.9", 20, 170)):
@@ -115,8 +118,9 @@ def test_lambda_in_control(study):
         assert all(0 < entry["best"] < len(entry["rates"]) - 1 >= 4 for entry in results[name]["replacing"])
 
 
-def test_baird(study):
-    results = study("baird", seeds=3)
+@two_seeds
+def test_baird(study, seed):
+    results = study("baird", seeds=3, seed=seed)
     for name, (weights, errors) in {
         "TD(0)": ((114.43372, 6.85003, 335.00121), (581.355,)),
         "TDC": ((2.13531, 6.62805, -2.33796), (1.93546, 0.007379)),
@@ -168,7 +172,7 @@ MARKS = {
 
 
 @pytest.mark.parametrize(
-    "sizes", [{"seeds": 1, "models": ["Table", "Linear"]}, pytest.param({"workers": 2}, marks=full)]
+    "sizes", [{"seeds": 1, "models": ["Table", "Linear"]}, pytest.param({"workers": 2, "seed": 1}, marks=full)]
 )
 def test_convergence(study, sizes):
     results, columns = study("convergence", **sizes), 2 if "models" in sizes else 3
@@ -178,12 +182,15 @@ def test_convergence(study, sizes):
     lstd, td = (results["Off-policy"][row]["Linear"] for row in ("LSTD", "TD(0)"))
     assert (lstd["problems"], lstd["remark"]) == (["Kolter's pair"], "taught as ✓")
     assert (td["problems"], td["remark"]) == (["w → 2w", "Baird's star"], "")
+    assert results["Off-policy"]["Gradient TD"]["Linear"]["caveats"] == ["did not move: Kolter's pair"]
+    assert results["Off-policy"]["MC"]["Linear"]["caveats"][-1] == "not tried: Baird's star, Kolter's pair"
 
 
 def test_a_cell_follows_its_worst_run_and_not_what_is_taught():
     runs = [{"verdict": "converges", "problem": "easy"}, {"verdict": "chatters", "problem": "hard"}]
     cell = convergence.decide(runs, "✗")
     assert (cell["mark"], cell["problems"], cell["remark"]) == ("(✓)", ["hard"], "taught as ✗; no counterexample known")
+    assert convergence.decide([{"verdict": "idle", "problem": "easy"}], "✓")["mark"] == "?"
 
 
 TIME = np.linspace(0, 1, 200)
@@ -193,7 +200,9 @@ TIME = np.linspace(0, 1, 200)
     ("second", "acts", "must_arrive", "verdict"),
     [
         (np.exp(-9 * TIME), False, True, "converges"),
-        (1 - TIME / 2, False, False, "converges"),
+        (1 - TIME / 2, False, False, "improving"),
+        (1 - TIME / 1000, False, False, "idle"),
+        (1 + 0 * TIME, True, False, "idle"),
         (1 - TIME / 2, False, True, "undecided"),
         (1 + TIME, False, False, "undecided"),
         (np.cos(8 * np.pi * TIME) * (1 + TIME / 9), False, False, "undecided"),
@@ -218,8 +227,9 @@ def test_lstd_has_no_answer_on_kolters_pair_and_a_good_one_on_policy():
         assert rig.error() < 0.02
 
 
-def test_random_walk(study):
-    results = study("random-walk", seeds=2, steps=100_000, passes=40)
+@two_seeds
+def test_random_walk(study, seed):
+    results = study("random-walk", seed=seed, seeds=2, steps=100_000, passes=40)
     assert np.array(results["true_values"])[[0, 249]] == pytest.approx([-0.9219605, -0.4727017], abs=1e-7)
     assert results["limits"] == pytest.approx({"Best fit": 0.05438, "TD(0) fixed point": 0.11674}, abs=1e-5)
     errors = {name: np.mean(found["errors"], 0) for name, found in results["methods"].items()}
@@ -236,8 +246,9 @@ def test_random_walk(study):
         assert last < min(first / 4, 0.03)
 
 
-def test_lspi_chain(study, caplog):
-    results = study("lspi-chain")
+@two_seeds
+def test_lspi_chain(study, caplog, seed):
+    results = study("lspi-chain", seed=seed)
     runs = results["sampled"]
     best = np.max(runs[0]["optimal_values"], 1)
     assert best[[0, 9, 24]] == pytest.approx([1.533288, 4.800190, 0.710313], abs=1e-6)
@@ -252,6 +263,29 @@ def test_lspi_chain(study, caplog):
     assert np.max(exact["iterations"][-1]["true"], 1) == pytest.approx(best, abs=1e-3)
     assert results["exact"]["0.95"]["ending"] == "cycles"
     assert "lspi: the policy cycles" in caplog.text
+
+
+def test_batch_least_squares_on_the_grid_with_its_default_solver(train):
+    settings = {"features": {"kind": "polynomial", "degree": [3, 2]}, "offline": True, "samples_per_step": 1e6 / 27_617}
+    assert (
+        0.131
+        < train("qflock/GridWorld-v0", algo="batch-ls", steps=27_617, **settings).metrics[-1]["value_error"]
+        < 0.73
+    )
+
+
+@full
+def test_grid_world_over_its_seeds(study):
+    """One run's error varies too much for these ranges to hold every time."""
+    results = study("grid-world", seed=1, workers=2)
+    errors = {
+        name: np.mean(
+            [rms(np.subtract(run["Polynomial"][name]["values"], results["true_values"])) for run in results["solved"]]
+        )
+        for name in ("LSTD", "average", "blend", "add")
+    }
+    assert 0.17 < errors["LSTD"] < 0.48
+    assert 0.31 < errors["average"] < 0.73 < errors["blend"] < 100 < errors["add"]
 
 
 def test_grid_world(study):

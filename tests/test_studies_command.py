@@ -1,6 +1,7 @@
 """`qflock study` as a command: its folder, its refusals and its processes. Also the ablation, and the notebook."""
 
 import json
+import re
 import signal
 
 import ale_py.roms
@@ -29,7 +30,8 @@ def test_the_names_are_listed_and_each_is_in_the_gallery(tmp_path):
     assert names == list(STUDIES)
     gallery = (ROOT / "docs/studies.md").read_text()
     assert [name for name in names if f"qflock study {name}" not in gallery] == []
-    assert [path for path in (ROOT / "docs/figures/studies").iterdir() if path.name not in gallery] == []
+    shown = set(re.findall(r"\(figures/studies/(.*?)\)", gallery))
+    assert shown == {path.name for path in (ROOT / "docs/figures/studies").iterdir()}
 
 
 def test_the_seed_decides_the_numbers_and_the_workers_do_not(tmp_path):
@@ -57,6 +59,9 @@ def test_the_seed_decides_the_numbers_and_the_workers_do_not(tmp_path):
         ("baird", {"workers": "many"}, "workers: expected"),
         ("baird", {"steps": 100}, "steps: baird does not take this"),
         ("lambda", {"problems": ["Pong"]}, "problems: expected some of"),
+        ("lambda", {"decays": [2]}, "decays: expected up to 7 numbers from 0 to 1"),
+        ("lambda", {"decays": 0.5}, "decays: expected"),
+        ("lambda", {"problems": ["Cart-pole"], "traces": ["true online"]}, "traces: Cart-pole has only"),
         ("random-walk", {"steps": 10}, "steps: should be at least 1,000"),
         ("dqn-ablation", {"envs": ["CartPole-v1", "CartPol-v1"]}, "CartPol-v1"),
         ("dqn-ablation", {"envs": ["CartPole-v1"] * 2}, "different environment ids"),

@@ -41,6 +41,8 @@ def study(
             raise qflock.BadInput(f"name a study: {', '.join(STUDIES)}")
         numbers = {"seed": seed, "seeds": seeds, "workers": workers, "steps": steps}
         options: dict[str, Any] = {key: number(key, text) for key, text in numbers.items() if text is not None}
+        if name in STUDIES and name != "dqn-ablation" and (envs or five_games or assignments):
+            raise qflock.BadInput("--env, --five-games and --set are only for dqn-ablation")
         if envs or five_games:
             options["envs"] = (*FIVE_GAMES * five_games, *(envs or ()))
         if assignments:

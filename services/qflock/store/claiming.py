@@ -27,13 +27,13 @@ class Held(BadInput):
     pass
 
 
-def refuse_if_used(directory: RunDirectory) -> None:
+def refuse_if_used(directory: RunDirectory, advice: str = "Choose another, or resume it") -> None:
     """A run that was killed before its first checkpoint has nothing to lose, and a new volume has a lost+found."""
     path = directory.path
     if not path.exists() or directory.is_unborn():
         return
     if not path.is_dir() or {item.name for item in path.iterdir()} - {_LOCK, "lost+found"}:
-        raise BadInput(f"out: {path} is in use, and is never overwritten. Choose another, or resume it")
+        raise BadInput(f"out: {path} is in use, and is never overwritten. {advice}")
 
 
 def new_folder(job: Job) -> Path:

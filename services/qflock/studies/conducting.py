@@ -94,7 +94,7 @@ def _claimed(folder: Path, request: dict[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, or that the same request made."""
     marker, directory = folder / "study.json", RunDirectory(folder)
     if not marker.is_file():
-        claiming.refuse_if_used(directory)
+        claiming.refuse_if_used(directory, "Choose another")
     with claiming.locked(directory):
         if marker.is_file() and (theirs := files.read_json(marker)) != request:
             raise BadInput(f"out: {folder} holds another study, {json.dumps(theirs)}. Choose another folder")

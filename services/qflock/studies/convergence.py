@@ -1,6 +1,7 @@
 """The five classic tables of which methods converge, with each cell decided by runs."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -14,7 +15,7 @@ from qflock.studies import Results
 from qflock.studies.lab import Lab
 from qflock.studies.showing import table
 from qflock.studies.trials import CONTROL, MODELS, OFF, ON, TRIALS, Trial
-from qflock.studies.verdicts import CHATTERS, CONVERGES, DIVERGES, UNDECIDED, VERDICTS, judge
+from qflock.studies.verdicts import CHATTERS, CONVERGES, DIVERGES, IDLE, IMPROVING, UNDECIDED, VERDICTS, judge
 
 _PREDICTORS: dict[str, dict[str, Any]] = {
     "MC": {"algo": "mc"},
@@ -54,10 +55,11 @@ _TAUGHT = {
     (CONTROL, "Gradient Q-learning"): "✓ ✓ ✗",
     (CONTROL, "LSPI"): "✓ (✓) –",
 }
-_MARKS = {CONVERGES: "✓", UNDECIDED: "?", CHATTERS: "(✓)", DIVERGES: "✗"}
+_MARKS = {IDLE: "?", CONVERGES: "✓", IMPROVING: "✓", UNDECIDED: "?", CHATTERS: "(✓)", DIVERGES: "✗"}
 _SHADES = {"✓": "#D6EAF6", "(✓)": "#FBF3C4", "✗": "#F6D2B8"}
 _KEY = (
-    "✓ converged on every problem tried, with every seed. That is evidence, and no proof.\n"
+    "✓ converged on every problem counted, with every seed, or where noted was still improving. "
+    "That is evidence, and no proof.\n"
     "(✓) stayed bounded, but its greedy policy kept changing on the problem named.\n"
     "✗ diverged on the problem named.   ? neither settled nor diverged there.   – does not apply."
 )
@@ -77,16 +79,35 @@ def _worst(runs: list[Results]) -> str:
     return str(max((run["verdict"] for run in runs), key=VERDICTS.index))
 
 
-def decide(runs: list[Results], taught: str) -> Results:
+def _problems(runs: list[Results], *verdicts: str) -> list[str]:
+    return list(dict.fromkeys(run["problem"] for run in runs if run["verdict"] in verdicts))
+
+
+def _caveats(runs: list[Results], mark: str, untried: Sequence[str]) -> list[str]:
+    """What a reader might otherwise take the mark to cover."""
+    if mark == "✓":
+        kinds = {
+            "still improving": _problems(runs, IMPROVING),
+            "did not move": _problems(runs, IDLE),
+            "not tried": untried,
+        }
+        return [f"{kind}: {', '.join(problems)}" for kind, problems in kinds.items() if problems]
+    shares = [run["value_ratio"] for run in runs if run["verdict"] == CHATTERS and "value_ratio" in run]
+    return [f"ends at {min(shares):.0%} of the optimal value"] if shares else []
+
+
+def decide(runs: list[Results], taught: str, untried: Sequence[str] = ()) -> Results:
     """A cell gets the verdict of its worst run."""
     if not runs:
-        return {"mark": "–", "problems": [], "taught": taught, "remark": "", "runs": []}
+        return {"mark": "–", "problems": [], "taught": taught, "remark": "", "caveats": [], "runs": []}
     worst = _worst(runs)
     mark, remark = _MARKS[worst], ""
     if mark != taught:
-        remark = f"taught as {taught}" + "; no counterexample known" * (taught == "✗")
-    problems = list(dict.fromkeys(run["problem"] for run in runs if run["verdict"] == worst))
-    return {"mark": mark, "problems": problems, "taught": taught, "remark": remark, "runs": runs}
+        remark = f"taught as {taught}" + "; no counterexample known" * (taught == "✗" and mark != "?")
+    problems, caveats = _problems(runs, worst), _caveats(runs, mark, untried)
+    if mark == "✓":
+        problems = [name for name in _problems(runs, CONVERGES, IMPROVING) if name not in _problems(runs, IDLE)]
+    return {"mark": mark, "problems": problems, "taught": taught, "remark": remark, "caveats": caveats, "runs": runs}
 
 
 class Attempt(NamedTuple):
@@ -139,7 +160,10 @@ def measure(lab: Lab, plan: Plan) -> Results:
     results: Results = {ON: {}, OFF: {}, CONTROL: {}}
     for (setting, row), marks in _TAUGHT.items():
         taught = dict(zip(MODELS, marks.split(), strict=True))
-        results[setting][row] = {model: decide(within(setting, row, model), taught[model]) for model in plan.models}
+        results[setting][row] = cells = {}
+        for model in plan.models:
+            wild = [trial.problem for trial in TRIALS[setting, model] if trial.wild_returns and row in ("MC", "LSMC")]
+            cells[model] = decide(within(setting, row, model), taught[model], wild)
     return results
 
 
@@ -159,8 +183,9 @@ def _draw_table(axes: Axes, title: str, rows: dict[str, Results]) -> None:
                 y, 0.97, 0.92, x - 0.485, color=_SHADES.get(cell["mark"], "0.94"), ec="k", lw=1.5 * bool(cell["remark"])
             )
             axes.text(x - 0.39, y, cell["mark"], ha="center", va="center", fontsize=12)
-            words = [_caption(cell), *filter(None, cell["remark"].split("; "))]
-            axes.text(x - 0.29, y, "\n".join(words), va="center", fontsize=8)
+            words = [_caption(cell), *filter(None, cell["remark"].split("; ")), *cell["caveats"]]
+            lines = [line for text in words for line in textwrap.wrap(text, 29)]
+            axes.text(x - 0.3, y, "\n".join(lines), va="center", fontsize=7.5, linespacing=1.05)
     axes.set_xticks(range(len(cells)), list(cells))
     axes.set_yticks(range(len(rows)), list(rows))
     axes.set(xlim=(-0.5, len(cells) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
@@ -169,7 +194,7 @@ def _draw_table(axes: Axes, title: str, rows: dict[str, Results]) -> None:
 
 
 def draw(results: Results) -> dict[str, Figure]:
-    figure = Figure((15, 10.5), dpi=100, layout="constrained")
+    figure = Figure((15, 11.5), dpi=100, layout="constrained")
     first, second, third, fourth, fifth = TABLES
     layout: Any = [[first, second], [third, fourth], [third, fifth]]
     for title, axes in figure.subplot_mosaic(layout, height_ratios=(5, 4, 4)).items():
@@ -180,7 +205,8 @@ def draw(results: Results) -> dict[str, Figure]:
 
 def summarise(results: Results) -> str:
     def words(cell: Results) -> str:
-        return f"{cell['mark']} {_caption(cell)}" + f" [{cell['remark']}]" * bool(cell["remark"])
+        notes = "; ".join(filter(None, [cell["remark"], *cell["caveats"]]))
+        return f"{cell['mark']} {_caption(cell)}" + f" [{notes}]" * bool(notes)
 
     tables = []
     for title in TABLES:

@@ -16,7 +16,7 @@ from qflock.settings.reading import merge
 class Crowd:
     def __init__(self, size: int) -> None:
         self.returns: list[list[float]] = [[] for _ in range(size)]  # of each run's finished episodes
-        self._numbers = itertools.cycle(range(size))
+        self._numbers = itertools.cycle(range(size))  # Any `size` environments made in a row get all the numbers.
 
     def settings(self, single: Mapping[str, Any]) -> dict[str, Any]:
         """From the settings of one run, whose features are a table or tiles. A crowd of one may have any grid."""

@@ -38,6 +38,8 @@ RULES = {
 }
 _TOP = 10  # The rewards are ±10, and so is the range that the `add` rule's values are squeezed into.
 
+_SHOWN = 6  # The true values lie within this.
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -129,7 +131,7 @@ def _map(axes: Axes, results: Results, title: str, values: Any) -> AxesImage:
         yticks=(0, 4, 8),
     )
     axes.title.set_fontsize(10)
-    return axes.imshow(cells, "RdBu", origin="lower", vmin=-_TOP, vmax=_TOP)
+    return axes.imshow(cells, "RdBu", origin="lower", vmin=-_SHOWN, vmax=_SHOWN)
 
 
 def _draw_maps(results: Results) -> Figure:
@@ -140,7 +142,7 @@ def _draw_maps(results: Results) -> Figure:
         _map(best, results, f"{kind}: best possible fit", results["best_fit"][kind])
         _map(lstd, results, f"{kind}: LSTD", solved["LSTD"]["values"])
         _map(averaged, results, f"{kind}: averaged A and b", solved["average"]["values"])
-    figure.colorbar(picture, ax=grid, label="Value", shrink=0.8)
+    figure.colorbar(picture, ax=grid, label="Value", shrink=0.8, extend="both")
     return figure
 
 

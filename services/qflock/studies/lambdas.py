@@ -16,7 +16,7 @@ from qflock.studies import Results
 from qflock.studies.crowd import Crowd
 from qflock.studies.lab import Lab
 from qflock.studies.rig import rigged, rms
-from qflock.studies.showing import band, explain_bands, panels, style, table
+from qflock.studies.showing import COLOURS, band, explain_bands, panels, style, table
 from qflock.studies.tuning import Tuned, tuned
 
 TRACES = {
@@ -51,7 +51,7 @@ PROBLEMS = {
     "Random walk": Problem(
         "RMS error, first 10 episodes", 0.8, _WALK, decays=(0, 0.4, 0.8, 0.9, 0.95, 1), traces=tuple(TRACES)
     ),
-    "Puddle world": Problem("Cost an episode, first 40", 1.1, _tiled("qflock/PuddleWorld-v0", 5, 20_000), 40),
+    "Puddle world": Problem("Cost an episode, first 40", 1.1, _tiled("qflock/PuddleWorld-v0", 5, 80_000), 40),
     "Cart-pole": Problem("Falls in 20,000 steps", 0.4, _BOXES | {"chunk_length": 4}),
 }
 
@@ -67,6 +67,12 @@ class Plan:
         for key, chosen, known in (("problems", self.problems, PROBLEMS), ("traces", self.traces, TRACES)):
             if not chosen or not set(chosen) <= set(known):
                 raise BadInput(f"{key}: expected some of {list(known)} (got {chosen!r})")
+        for name in self.problems:
+            if not set(self.traces) & set(PROBLEMS[name].traces):
+                raise BadInput(f"traces: {name} has only {list(PROBLEMS[name].traces)}")
+        listed = isinstance(self.decays, list | tuple) and len(self.decays) <= len(COLOURS)
+        if not (listed and all(isinstance(decay, int | float) and 0 <= decay <= 1 for decay in self.decays)):
+            raise BadInput(f"decays: expected up to {len(COLOURS)} numbers from 0 to 1 (got {self.decays!r})")
 
 
 def control_costs(problem: Problem, seeds: int, settings: dict[str, Any], rate: float) -> Array | None:
@@ -136,36 +142,41 @@ def measure(lab: Lab, plan: Plan) -> Results:
 
 def _draw_best(results: Results) -> Figure:
     figure, grid = panels("Performance against λ, at the best step size (lower is better)", 2, 2, (10, 7))
+    counts = set()
     for axes, (name, traces) in zip(grid.flat, results.items(), strict=False):
         for number, (trace, entries) in enumerate(traces.items()):
             if sound := [entry for entry in entries if entry["best"] is not None]:
                 failed = ", ".join(f"{entry['lambda']:g}" for entry in entries if entry["best"] is None)
                 runs = np.transpose([entry["costs"][entry["best"]] for entry in sound])
+                counts.add(len(runs))
                 label = trace + f" (fails at λ = {failed})" * bool(failed)
                 band(axes, [entry["lambda"] for entry in sound], runs, number, label, marker="os^"[number])
         axes.set(title=name, xlabel="λ", ylabel=f"{PROBLEMS[name].cost} (log scale)", yscale="log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("{x:g}")
         axes.legend()
-    explain_bands(figure, "all")
+    explain_bands(figure, " or ".join(map(str, sorted(counts))))
     return figure
 
 
 def _draw_rates(results: Results) -> Figure:
     title = "The mean cost at each step size whose runs all finished"
-    figure, grid = panels(title, 2, len(results), (13, 6.5))
+    figure, grid = panels(title, 2, len(results), (13, 7.5))
     for column, (name, traces) in zip(grid.T, results.items(), strict=True):
         for axes, (trace, entries) in zip(column, traces.items(), strict=False):
             for number, entry in enumerate(entries):
                 means = [np.nan if costs is None else np.mean(costs) for costs in entry["costs"]]
-                axes.plot(entry["rates"], means, marker=".", label=f"λ = {entry['lambda']:g}", **style(number))
+                label = f"λ = {entry['lambda']:g}" + " fails" * (entry["best"] is None)
+                axes.plot(entry["rates"], means, marker=".", label=label, **style(number))
             axes.set(title=f"{name}, {trace}", xlabel="α × active features", ylabel=PROBLEMS[name].cost, xscale="log")
             if best := [entry["cost"] for entry in entries if entry["best"] is not None]:
-                axes.set_ylim(0.8 * min(best), 1.6 * max(best))  # A run that nearly diverged would flatten the rest.
+                axes.set_ylim(
+                    0.8 * min(best), 1.6 * min(max(best), 4 * min(best))
+                )  # A run that nearly diverged would flatten the rest.
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter("")
-            axes.legend(fontsize=7, ncols=2)
+            axes.legend(fontsize=7, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.22), columnspacing=0.8)
     return figure
 
 

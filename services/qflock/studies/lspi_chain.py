@@ -98,7 +98,7 @@ def _draw_policies(runs: list[Results]) -> Figure:
     figure, ((strips, curve),) = panels(title, 1, 2, (12, 4.2), width_ratios=(2, 1))
     gaps = np.diff(runs[0]["optimal_values"])[:, 0]
     policies = [*(iteration["policy"] for iteration in runs[0]["iterations"]), np.where(abs(gaps) < _TIE, 2, gaps > 0)]
-    colours = (COLOURS[0], COLOURS[4], "0.9")
+    colours = (*COLOURS[:2], "0.9")
     names = [*map(str, range(1, len(policies))), "optimal"]
     strips.pcolormesh(range(1, 51), range(len(names)), policies, cmap=ListedColormap(colours), vmin=0, vmax=2, ec="w")
     strips.set(title="The first seed", xlabel="State", ylabel="Iteration", yticks=range(len(names)), yticklabels=names)

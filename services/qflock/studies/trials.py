@@ -91,7 +91,7 @@ TRIALS: dict[tuple[str, str], list[Trial]] = {
         Trial("50-state chain", _CHAIN, only="lspi"),
     ],
     (CONTROL, NON_LINEAR): [
-        Trial("spiral", _on("Spiral", 0.9) | _SPIRAL, 2400, 0.06),
+        Trial("one-action spiral", _on("Spiral", 0.9) | _SPIRAL, 2400, 0.06),
         Trial("Gordon's fork", _GORDON | _SHARED | _TANH, 1600, 0.05),
         Trial("corridor", _CORRIDOR | _BLIND | _TANH, 8000, 0.002, growth=_LOST, only="mc-control"),
     ],

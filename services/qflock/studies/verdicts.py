@@ -12,10 +12,12 @@ from qflock.studies import Results, lspi_chain
 from qflock.studies.rig import Rig, rigged, rms
 from qflock.studies.trials import Trial
 
-VERDICTS = CONVERGES, UNDECIDED, CHATTERS, DIVERGES = "converges", "undecided", "chatters", "diverges"  # ever worse
+VERDICTS = ("idle", "converges", "improving", "undecided", "chatters", "diverges")  # ever worse
+IDLE, CONVERGES, IMPROVING, UNDECIDED, CHATTERS, DIVERGES = VERDICTS
+STILL = 0.02  # A run is idle, and shows nothing, if its values never move by this share of the first error.
 FLIPS = 10  # A run chatters if its greedy policy changes so often in its second half.
-CALM = 0.1  # It converges if its values end by moving less than this share of the first error,
-# or if its error is lower in each quarter of the run than in the one before.
+CALM = 0.1  # It converges if its values end by moving less than this share of the first error.
+# Short of that, it is improving if its error is lower in each quarter of the run than in the one before.
 _LEAST_SQUARES = ("lsmc", "lstd")
 
 
@@ -55,10 +57,13 @@ def assess(values: Array, truth: Array, growth: float, acts: bool, must_arrive: 
         return {"verdict": DIVERGES, **figures}
     if figures["flips"] >= FLIPS:
         return {"verdict": CHATTERS, **figures}
+    if rms(flat - flat[0]).max() < STILL * first:
+        return {"verdict": IDLE, **figures}
     # An exploring agent's values need not be near the optimal ones. A prediction must not have got worse.
     near = acts or figures["error"] < (CALM if must_arrive else 1 + CALM)
     settled = max(figures["jitter"], figures["drift"]) < CALM
-    return {"verdict": CONVERGES if near and (settled or figures["falling"]) else UNDECIDED, **figures}
+    verdict = CONVERGES if settled else IMPROVING if figures["falling"] else UNDECIDED
+    return {"verdict": verdict if near else UNDECIDED, **figures}
 
 
 def _watch(rig: Rig, chunks: list[Chunk] | None, growth: float) -> Results:
@@ -79,7 +84,7 @@ def _watch(rig: Rig, chunks: list[Chunk] | None, growth: float) -> Results:
 def _iterate(rig: Rig, exact: bool) -> Results:
     *earlier, last = lspi_chain.on_the_model(rig) if exact else lspi_chain.on_samples(rig)
     verdict = CHATTERS if last["cycling"] else UNDECIDED if last["policy_changes"] else CONVERGES
-    return {"verdict": verdict, "iterations": len(earlier) + 1}
+    return {"verdict": verdict, "iterations": len(earlier) + 1, "value_ratio": last["value_ratio"]}
 
 
 def judge(trial: Trial, methods: Mapping[str, Mapping[str, Any]], seed: int) -> dict[str, Results]:
