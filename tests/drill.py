@@ -197,7 +197,7 @@ def _name(chunk):
 
 
 def _corrupt_rows(chunks):
-    """Each lane, joined across its chunks, must be exactly what a Stamp does."""
+    """Each lane, joined across its chunks, must be exactly what a Stamp does. It may begin in mid-episode."""
     lanes = {}
     for chunk in chunks:
         for lane, rows in enumerate(chunk.lanes()):
@@ -209,7 +209,6 @@ def _corrupt_rows(chunks):
         right = (name == name[:1]) & (first == (step == 0)) & (action == events["action"])
         right &= (events["reward"] == Stamp.reward(episode, step) * ~first) & (ends_episode(events) == over)
         right &= events["terminated"] == (over & Stamp.terminates(episode))
-        right[:1] &= first[:1]
         right[1:] &= (episode[1:] == episode[:-1] + first[1:]) & (first[1:] | (step[1:] == step[:-1] + 1))
         wrong += int(np.count_nonzero(~right))
     return wrong

@@ -186,6 +186,20 @@ def test_an_error_while_the_learner_is_away_does_not_end_its_next_start(fleet):
     fleet.until(lambda status: status["steps"] > 500)
 
 
+@pytest.mark.parametrize("algo", ["mc-control", pytest.param("dqn", marks=pytest.mark.full)])
+def test_episodes_carry_on_through_a_fault_of_another_role(fleet, algo):
+    limit = {"max_episode_steps": 1000, "envs_per_actor": 1, "pause": 0.002}
+    under_way(fleet, env="probes:Endless-v0", algo=algo, **limit)
+    while fleet.advance(100)["epoch"] < 3:
+        fleet.redis.flushall()
+    assert fleet.until(lambda status: status["episodes"] and status["updates"])["episode_return"] == 1000
+    fleet.stop("learner", signal.SIGTERM)
+    chunks = list(fleet.run.chunks(fleet.run.latest_checkpoint().segments))
+    begins = [bool(chunk.rows.events["first"][0]) for chunk in chunks if chunk.sequence == 0]
+    assert (begins[0], sum(begins)) == (True, 1)
+    assert len(begins) >= 3
+
+
 def test_without_redis_a_new_replay_service_costs_only_the_steps_in_flight(fleet):
     fleet.start("replay", "--redis", ""), fleet.start("actor")
     fleet.start("learner", *job_arguments())

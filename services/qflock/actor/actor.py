@@ -23,14 +23,18 @@ class Actor:
         self._q = job.q_function()
         self._fixed = acting_policy(job)
         self._by_episode = bool(settings.episodes or settings.log_every_episodes)
-        self._weights_version = 0
+        self._weights_version, self._needs_reset = 0, True
         self._returns = np.zeros(settings.envs_per_actor)
         self._lengths = np.zeros(settings.envs_per_actor, np.int64)
         self.rejoin(subscription)
 
     def rejoin(self, subscription: int) -> None:
-        """Go on under another subscription, with new episodes on its own seeds."""
-        self._subscription, self._sequence, self._needs_reset = subscription, 0, True
+        """Go on under another subscription.
+
+        Episodes carry on too, unless an error has broken them. If each fault began them anew, long ones might not end.
+        """
+        self._subscription, self._sequence = subscription, 0
+        self._needs_reset |= self._lanes.broken
         self._rng = stream(self._settings.seed, Use.ACTOR, subscription)
         self._pending: list[tuple[Array, Rows]] = []  # rows since the last chunk, with their lanes
         self.counters = Counters()

@@ -39,29 +39,29 @@ class Lanes:
             else partial(GymSimulator, spec, job, count)
         )
         self._simulator: Simulator = self._make()
-        self._broken = False  # True during each call, and so after one that raised.
+        self.broken = False  # True during each call, and so after one that raised.
         self.all = np.arange(count)
         self.stacks = np.zeros((count, job.settings.frame_stack, job.layout.width), np.uint8)
         self.masks = np.ones((count, job.actions.count), bool)
 
     def reset(self, seeds: Sequence[int]) -> Rows:
         """If the environments have raised an error, they are made anew."""
-        if self._broken:
+        if self.broken:
             with suppress(Exception):  # The error that broke them is the one to report.
                 self._simulator.close()
             self._simulator = self._make()
-        self._broken = True
+        self.broken = True
         with blaming_the_environment():
             starts = self._simulator.reset(seeds)
-        self._broken = False
+        self.broken = False
         self._show(self.all, starts, fresh=True)
         return starts
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
-        self._broken = True
+        self.broken = True
         with blaming_the_environment():
             arrivals, starts = self._simulator.step(lanes, actions)
-        self._broken = False
+        self.broken = False
         self._show(lanes, arrivals, fresh=False)
         if starts:
             self._show(lanes[ends_episode(arrivals.events)], starts, fresh=True)

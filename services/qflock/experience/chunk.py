@@ -69,7 +69,8 @@ class Counters:
 class Chunk:
     """Consecutive rows of each of an actor's lanes (environments), one lane after another.
 
-    A lane continues the same lane in the subscription's chunk with the previous `sequence`.
+    A lane continues the same lane in the subscription's chunk with the previous `sequence`. In a subscription's
+    first chunk it may begin in mid-episode, with a step whose start is missing.
     """
 
     subscription: int
