@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,7 @@ import qflock
 from fleet import fleet_in
 from redis_server import running_redis
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Threads that spin crawl when another test shares the cores.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 

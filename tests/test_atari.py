@@ -168,7 +168,8 @@ def test_nature_weights_reach_ray_actors_and_the_policy_takes_stacks(tmp_path):
 
 def test_a_pong_step_is_small_in_redis_and_in_the_replica(train):
     with running_redis() as url, redis.from_url(url) as client:
-        train("PongNoFrameskip-v4", steps=6400, warmup_steps=6400, actors=1, redis=url)
+        untrimmed = {"every_seconds": 3600}
+        train("PongNoFrameskip-v4", steps=6400, warmup_steps=6400, actors=1, redis=url, checkpoint=untrimmed)
         (log,) = client.keys("*:log")
         assert sum(codec.decode(fields[b"chunk"]).steps for _, fields in client.xrange(log)) == 6400
         assert sum(client.memory_usage(key, samples=0) for key in client.keys("*")) / 6400 <= 300

@@ -61,14 +61,17 @@ def test_every_rpc_refuses_a_missing_or_wrong_token(fleet):
 
 
 def test_the_servers_of_a_local_run_have_a_token_too(train):
-    codes = []
+    def ports():
+        """Those of this process and its children, apart from the child that drives Ray."""
+        own = [psutil.Process(), *(child for child in psutil.Process().children() if not child.children())]
+        return {c.laddr.port for process in own for c in process.net_connections() if c.status == "LISTEN"}
+
+    codes, before = [], ports()
 
     def knock(progress):
-        for process in (psutil.Process(), *psutil.Process().children()):
-            ports = [c.laddr.port for c in process.net_connections() if c.status == "LISTEN"]
-            for port in ports if not process.children() or process == psutil.Process() else ():
-                with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
-                    codes.append(refusal(first_answer, channel, "/grpc.health.v1.Health/Check"))
+        for port in ports() - before:
+            with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+                codes.append(refusal(first_answer, channel, "/grpc.health.v1.Health/Check"))
         progress.stop()
 
     train("probes:Loop-v0", algo="sarsa", actors=1, callback=knock)

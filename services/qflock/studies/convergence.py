@@ -92,7 +92,7 @@ def _caveats(runs: list[Results], mark: str, untried: Sequence[str]) -> list[str
             "not tried": untried,
         }
         return [f"{kind}: {', '.join(problems)}" for kind, problems in kinds.items() if problems]
-    shares = [run["value_ratio"] for run in runs if run["verdict"] == CHATTERS and "value_ratio" in run]
+    shares = [run["value_ratio"] for run in runs if run["verdict"] == CHATTERS and run.get("value_ratio")]
     return [f"ends at {min(shares):.0%} of the optimal value"] if shares else []
 
 

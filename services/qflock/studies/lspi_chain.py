@@ -10,6 +10,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from qflock.arrays import Array
 from qflock.methods.classic.lspi import LSPI
 from qflock.studies import Results
 from qflock.studies.exact import evenly, every_step
@@ -38,6 +39,11 @@ def on_samples(rig: Rig) -> Iterator[dict[str, float]]:
     return (rig.method.report() for iterated in rig.learning() if iterated)
 
 
+def value_ratio(rig: Rig, policy: Array) -> float:
+    """The policy's values over the optimal ones, each summed over the states."""
+    return float(rig.truth.model.state_values(policy, rig.job.settings.gamma).sum() / rig.truth.values.max(1).sum())
+
+
 def _followed(rig: Rig, iterations: Iterable[dict[str, float]], first_policy: list[float]) -> Results:
     """Each iteration's fit, the true values of the policy that it evaluated, and the policy that it then chose."""
     model, best, gamma = rig.truth.model, rig.truth.values, rig.job.settings.gamma
@@ -51,7 +57,7 @@ def _followed(rig: Rig, iterations: Iterable[dict[str, float]], first_policy: li
                 "true": true.round(4),
                 "policy": actions,
                 "optimal_states": ((best * policy).sum(1) > best.max(1) - _TIE).sum(),
-                "value_ratio": model.state_values(policy, gamma).sum() / best.max(1).sum(),
+                "value_ratio": value_ratio(rig, policy),
             }
         )
         ending = "cycles" if figures["cycling"] else "unsettled" if figures["policy_changes"] else "converges"

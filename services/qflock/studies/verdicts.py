@@ -84,7 +84,8 @@ def _watch(rig: Rig, chunks: list[Chunk] | None, growth: float) -> Results:
 def _iterate(rig: Rig, exact: bool) -> Results:
     *earlier, last = lspi_chain.on_the_model(rig) if exact else lspi_chain.on_samples(rig)
     verdict = CHATTERS if last["cycling"] else UNDECIDED if last["policy_changes"] else CONVERGES
-    return {"verdict": verdict, "iterations": len(earlier) + 1, "value_ratio": last["value_ratio"]}
+    share = lspi_chain.value_ratio(rig, np.eye(rig.job.actions.count)[rig.values().argmax(1)]) if exact else None
+    return {"verdict": verdict, "iterations": len(earlier) + 1, "value_ratio": share}
 
 
 def judge(trial: Trial, methods: Mapping[str, Mapping[str, Any]], seed: int) -> dict[str, Results]:
