@@ -66,6 +66,7 @@ TRIALS: dict[tuple[str, str], list[Trial]] = {
     ],
     (OFF, TABLE): [
         Trial("spiral's chain", _on("SteeredSpiral", 0.9) | _LEANING | _ONES, 40_000, 0.1),
+        Trial("Gordon's fork", _on("Chattering", 1) | _LEANING | _TABLE, 20_000, 0.1),
         Trial("w → 2w", _DOUBLING | _ONES, 100_000, 0.03),
         Trial("Baird's star", baird.PREDICTION | _ONES | {"gamma": 0.7}, 60_000, 0.05, wild_returns=True),
     ],
