@@ -125,6 +125,7 @@ def test_a_run_outlives_each_of_its_processes(tmp_path, victims):
         for victim in victims:
             (first := find(victim)).kill()
             eventually(lambda: progress() and find(victim) not in (None, first))  # noqa: B023
+            eventually(lambda: find("ray::RayActor"))  # One that has lost its Ray works on for a moment.
             before = progress()
             eventually(lambda: progress() > before + 600)  # noqa: B023
     finally:
