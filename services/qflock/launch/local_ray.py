@@ -28,7 +28,7 @@ def make_scratch() -> Path:
     return Path(tempfile.mkdtemp(prefix="qflock-", dir=usual if short else "/tmp"))
 
 
-def start_ray(scratch: Path) -> None:
+def start_ray(scratch: Path, *, cpus: int = 0, store_bytes: int = 80 << 20) -> None:
     """Start a Ray that uses only loopback, and writes only under `scratch`.
 
     It rewrites this process's environment, so give it a process of its own.
@@ -53,11 +53,11 @@ def start_ray(scratch: Path) -> None:
 
     ray.init(
         address="local",
-        num_cpus=0,  # Actors reserve none, so any number of them can start.
+        num_cpus=cpus,  # Actors reserve none, so any number of them can start.
         num_gpus=0,
         include_dashboard=False,
         logging_level=logging.ERROR,
-        object_store_memory=80 << 20,  # Nothing travels this way; it is Ray's least.
+        object_store_memory=store_bytes,  # Nothing of qflock's travels this way; the default is Ray's least.
         _plasma_directory=str(scratch),  # /dev/shm may be smaller than that.
         _temp_dir=str(scratch),
     )
