@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import zstandard
 from numpy.lib.stride_tricks import sliding_window_view
 
 from qflock.arrays import Array
@@ -20,11 +21,17 @@ class Episode:
     actions: Array | Sequence[Any]
     rewards: Array
     terminated: bool  # False if a time limit ended it
+    probabilities: Array | None = None  # T; the behaviour's chance of each action that it took
+    masks: Array | None = None  # [T + 1, actions] bool; a last mask that allowed nothing allows all here
 
 
 def whole_episodes(chunks: Iterable[Chunk]) -> Iterator[Rows]:
-    """The rows of each episode that both starts and ends within the chunks."""
-    begun: dict[tuple[int, int], list[Rows]] = {}
+    """The rows of each episode that both starts and ends within the chunks.
+
+    Every lane has an episode under way, so their observations wait compressed.
+    """
+    begun: dict[tuple[int, int], list[tuple[bytearray, Array, Array]]] = {}
+    compress, decompress = zstandard.ZstdCompressor(level=1).compress, zstandard.ZstdDecompressor().decompress
     for chunk in chunks:
         for lane, rows in enumerate(chunk.lanes()):
             key = (chunk.subscription, lane)
@@ -35,10 +42,17 @@ def whole_episodes(chunks: Iterable[Chunk]) -> Iterator[Rows]:
                 piece = rows.select(slice(start, stop))
                 if piece.events["first"][0]:
                     begun[key] = []
-                if key in begun:
-                    begun[key].append(piece)
-                    if ends_episode(piece.events[-1:])[0]:
-                        yield Rows.join(begun.pop(key))
+                if key not in begun:
+                    continue
+                if ends_episode(piece.events[-1:])[0]:
+                    yield Rows.join([*(_rows(decompress(data), *rest) for data, *rest in begun.pop(key)), piece])
+                else:  # All are copied: a view would keep its chunk alive, and zstandard's bytes their full size.
+                    packed = bytearray(compress(piece.observations.tobytes()))
+                    begun[key].append((packed, piece.events.copy(), piece.masks.copy()))
+
+
+def _rows(observations: bytes, events: Array, masks: Array) -> Rows:
+    return Rows(np.frombuffer(observations, np.uint8).reshape(len(events), -1), events, masks)
 
 
 def to_episode(rows: Rows, layout: Layout, actions: Actions, frame_stack: int) -> Episode:
@@ -49,6 +63,8 @@ def to_episode(rows: Rows, layout: Layout, actions: Actions, frame_stack: int) -
         taken if isinstance(taken[0], tuple | dict) else np.array(taken),
         events["reward"].copy(),
         bool(events["terminated"][-1]),
+        events["probability"].copy(),
+        rows.masks[:, : actions.count].copy(),
     )
 
 
