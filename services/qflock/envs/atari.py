@@ -16,6 +16,7 @@ from qflock.job import Task
 from qflock.settings.schema import Settings
 
 ACTION_REPEAT = 4
+SCREEN = (210, 160, 3)
 _NEVER = 2**31 - 1
 _KWARGS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
@@ -50,8 +51,11 @@ def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
 
 
 class AtariSimulator:
-    def __init__(self, spec: EnvSpec, settings: Settings, count: int) -> None:
+    def __init__(self, spec: EnvSpec, settings: Settings, count: int, full_screen: bool = False) -> None:
+        """With `full_screen` it plays the same games, but its rows hold the screen in colour."""
         options = _options(spec, settings)
+        if full_screen:
+            options |= {"img_height": SCREEN[0], "img_width": SCREEN[1], "grayscale": False}
         most_frames = options.pop("max_num_frames_per_episode", None) or _NEVER
         # Life losses and the time limit are handled here. The emulator's own options for the first
         # reset the whole game or spoil the final observation, and its limit gives a stale last frame.
@@ -88,7 +92,7 @@ class AtariSimulator:
         current, rewards, terminated, cut, info = self.emulator.step(everyone)
         frames, restarted = current, terminated | cut
         if restarted.any():  # Then `current` and `lives` already belong to the next game.
-            frames = np.where(restarted[:, None, None, None], info["final_obs"], current)
+            frames = np.where(restarted.reshape(-1, *[1] * (current.ndim - 1)), info["final_obs"], current)
         life_lost = (info["lives"] < self._lives) & ~restarted
         self._ages += 1
         if (late := (self._ages >= self.time_limit) & ~restarted).any():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -29,16 +29,19 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
+SimulatorMaker: TypeAlias = Callable[[EnvSpec, Job, int], Simulator]
+
+
+def simulate(spec: EnvSpec, job: Job, count: int) -> Simulator:
+    return AtariSimulator(spec, job.settings, count) if job.task.atari else GymSimulator(spec, job, count)
+
+
 class Lanes:
     """A simulator, with what the policy needs of each lane: its newest observations and its mask."""
 
-    def __init__(self, spec: EnvSpec, job: Job, count: int) -> None:
-        self._make: Callable[[], Simulator] = (
-            partial(AtariSimulator, spec, job.settings, count)
-            if job.task.atari
-            else partial(GymSimulator, spec, job, count)
-        )
-        self._simulator: Simulator = self._make()
+    def __init__(self, spec: EnvSpec, job: Job, count: int, maker: SimulatorMaker = simulate) -> None:
+        self._make = partial(maker, spec, job, count)
+        self._simulator = self._make()
         self.broken = False  # True during each call, and so after one that raised.
         self.all = np.arange(count)
         self.stacks = np.zeros((count, job.settings.frame_stack, job.layout.width), np.uint8)

@@ -94,6 +94,22 @@ def make(spec: EnvSpec, settings: Settings) -> Env:
     return env
 
 
+def make_rendering(spec: EnvSpec, settings: Settings) -> Env:
+    """The environment, with a `render` that gives pictures."""
+    env = make(spec, settings)
+    if env.render_mode == "rgb_array":
+        return env
+    with blaming_the_environment():
+        env.close()
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        raise BadInput("video: this environment cannot draw itself: its metadata's render_modes lack rgb_array")
+    arguments = settings.env_kwargs | {"render_mode": "rgb_array"}
+    _check_arguments(
+        "video: the environment's maker must take render_mode", spec.entry_point, **spec.kwargs | arguments
+    )
+    return make(spec, settings.model_copy(update={"env_kwargs": arguments}))
+
+
 def _wrap(env: Env, entry: Any) -> Env:
     name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
     if isinstance(name, str):

@@ -1,0 +1,1 @@
+"""What a run can be turned into, for other tools."""
