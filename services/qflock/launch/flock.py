@@ -22,17 +22,29 @@ _ACTOR_BYTES = 200e6  # The least that an actor's process takes.
 _ADVICE = ". Its environment may crash or hang (silence_seconds), or memory may have run out"
 
 
-class RayActor:
-    def __init__(self, folder: Path, import_path: list[str], environment: dict[str, str] | None) -> None:
-        """Take on the user's surroundings, as far as this machine has them. A local Ray's own are kept apart."""
-        if folder.is_dir():
-            os.chdir(folder)
-        if environment is None:
-            sys.path.append(str(folder))
+class Surroundings:
+    """The user's folder, import path and variables. Note them before Ray starts, since that changes them."""
+
+    def __init__(self, on_cluster: bool) -> None:
+        self._folder, self._import_path = Path.cwd(), list(sys.path)
+        self._environment = None if on_cluster else dict(os.environ)
+
+    def enter(self) -> None:
+        """Take them on in a worker, as far as its machine has them. A local Ray's own are kept apart."""
+        if self._folder.is_dir():
+            os.chdir(self._folder)
+        if self._environment is None:
+            path = [*sys.path, str(self._folder)]
         else:
-            sys.path[:0] = import_path
-            del os.environ["HOME"]
-        os.environ.update(environment or ONE_THREAD)
+            path = [*self._import_path, *sys.path]
+            os.environ.pop("HOME", None)
+        sys.path[:] = dict.fromkeys(path)
+        os.environ.update(self._environment or ONE_THREAD)
+
+
+class RayActor:
+    def __init__(self, surroundings: Surroundings) -> None:
+        surroundings.enter()
 
     def work(self, learner: Peer, replay: Peer, parcel: bytes | None) -> Exception | None:
         from qflock.actor.client import Client
@@ -47,7 +59,7 @@ class RayActor:
 
 class Flock:
     def __init__(self, scratch: Path, count: int, ray_address: str | None) -> None:
-        surroundings = (Path.cwd(), list(sys.path), None if ray_address else dict(os.environ))
+        surroundings = Surroundings(on_cluster=bool(ray_address))
         self._host = join_ray(ray_address, count) if ray_address else LOOPBACK
         if not ray_address:
             start_ray(scratch)
@@ -55,7 +67,7 @@ class Flock:
 
         # On a cluster each takes a CPU, so that it shares the nodes fairly, and an autoscaler sees the need.
         remote: Any = ray.remote(num_cpus=int(bool(ray_address)), scheduling_strategy="SPREAD")(RayActor)
-        self._hatch = partial(remote.remote, *surroundings)
+        self._hatch = partial(remote.remote, surroundings)
         self._actors = [self._hatch() for _ in range(count)]
 
     def host(self) -> str:
