@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 
 from qflock.arrays import Array
 from qflock.errors import RunFailed
+from qflock.experiments.showing import band, explain_bands, panels, spread, style, table
 from qflock.methods.classic.incremental import Incremental
 from qflock.problems import features
 from qflock.studies import Results
 from qflock.studies.exact import every_step
 from qflock.studies.lab import Lab
 from qflock.studies.rig import rigged, rms
-from qflock.studies.showing import band, explain_bands, panels, spread, style, table
 
 GAMMA = 0.99
 _BAIRD = {"env": "qflock/Baird-v0", "gamma": GAMMA, "behaviour": [6 / 7, 1 / 7]}

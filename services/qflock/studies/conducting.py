@@ -1,7 +1,6 @@
 """From a study's name to a folder with its results and figures."""
 
 import dataclasses
-import io
 import json
 import math
 import os
@@ -16,6 +15,8 @@ import numpy as np
 
 from qflock import __version__, studies
 from qflock.errors import BadInput
+from qflock.experiments.planning import whole
+from qflock.experiments.showing import save
 from qflock.interrupts import Interrupts
 from qflock.store import claiming, files
 from qflock.store.directory import RunDirectory
@@ -55,10 +56,10 @@ def study(
     module = studies.find(name)
     workers = len(os.sched_getaffinity(0)) if workers is None else workers
     plan = _plan(module, name, sizes)
-    seed = _whole("seed", seed, 0)
+    seed = whole("seed", seed, 0)
     request = _plain({"study": name, "seed": seed, "plan": dataclasses.asdict(plan)})
     folder = Path(f"runs/{name}-seed-{seed}" if out is None else out).expanduser().absolute()
-    lab = Lab(folder, seed, _whole("workers", workers, 0), quiet)
+    lab = Lab(folder, seed, whole("workers", workers, 0), quiet)
     with Interrupts().caught(), _claimed(folder, request):
         with closing(lab):
             results = _plain(module.measure(lab, plan))
@@ -67,9 +68,7 @@ def study(
         files.write_atomically(folder / "results.json", (json.dumps(document, allow_nan=False) + "\n").encode())
         figures = []
         for stem, figure in module.draw(results).items():
-            figure.savefig(picture := io.BytesIO(), format="png")
-            figures.append(folder / f"{stem}.png")
-            files.write_atomically(figures[-1], picture.getvalue())
+            figures.append(save(figure, folder / f"{stem}.png"))
     return Outcome(folder, results, figures, module.summarise(results))
 
 
@@ -77,16 +76,7 @@ def _plan(module: studies.Study, name: str, sizes: dict[str, Any]) -> Any:
     usual = {field.name: field.default for field in dataclasses.fields(module.Plan)}
     for key in sizes.keys() - usual.keys():
         raise BadInput(f"{key}: {name} does not take this; it takes {', '.join(usual)}")
-    return module.Plan(
-        **{key: _whole(key, size, 1) if type(usual[key]) is int else size for key, size in sizes.items()}
-    )
-
-
-def _whole(key: str, value: Any, least: int) -> int:
-    numeric = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
-    if not (numeric and least <= value < 2**63 and value == int(value)):
-        raise BadInput(f"{key}: expected a whole number from {least} up (got {value!r})")
-    return int(value)
+    return module.Plan(**{key: whole(key, size, 1) if type(usual[key]) is int else size for key, size in sizes.items()})
 
 
 @contextmanager

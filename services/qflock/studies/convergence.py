@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qflock.errors import BadInput
+from qflock.experiments.showing import table
 from qflock.studies import Results
 from qflock.studies.lab import Lab
-from qflock.studies.showing import table
 from qflock.studies.trials import CONTROL, MODELS, OFF, ON, TRIALS, Trial
 from qflock.studies.verdicts import CHATTERS, CONVERGES, DIVERGES, IDLE, IMPROVING, UNDECIDED, VERDICTS, judge
 

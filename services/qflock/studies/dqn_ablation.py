@@ -5,24 +5,23 @@ Each run is an ordinary run directory. A rerun keeps those that are finished and
 
 import re
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-import qflock
 from qflock.envs.atari_scores import human_normalised, published_scores
 from qflock.envs.making import find_spec
 from qflock.errors import BadInput
+from qflock.experiments.showing import COLOURS, band, explain_bands, panels, spread, table
+from qflock.experiments.stored import is_finished, steps_done
+from qflock.experiments.trial import ONE_CORE, Trial, job_for
 from qflock.settings.reading import merge
 from qflock.settings.schema import validate
 from qflock.store.directory import RunDirectory
 from qflock.studies import Results
 from qflock.studies.lab import Lab
-from qflock.studies.rig import job_for
-from qflock.studies.showing import COLOURS, band, explain_bands, panels, spread, table
 
 CELLS = {
     "both": {"replay.enabled": True, "target_network.enabled": True},
@@ -30,8 +29,8 @@ CELLS = {
     "target network only": {"replay.enabled": False, "target_network.enabled": True},
     "neither": {"replay.enabled": False, "target_network.enabled": False},
 }
-# One core a run. The score is taken as the published ones were, with ε = 0.05.
-_USUAL = {"actors": 0, "learner_threads": 1, "eval": {"every_steps": None, "epsilon": 0.05}}
+# The score is taken as the published ones were, with ε = 0.05.
+_USUAL = ONE_CORE | {"eval": {"every_steps": None, "epsilon": 0.05}}
 _DECIDED = ("algo", "env", "seed", "steps", *CELLS["both"])
 
 
@@ -65,23 +64,6 @@ def _plain_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text)
 
 
-def _is_finished(run: RunDirectory) -> bool:
-    return (run.summary() or {}).get("status") in ("finished", "reached")
-
-
-def _train(run: RunDirectory, settings: dict[str, Any]) -> Results:
-    if any(run.checkpoints()):
-        return qflock.resume(run.path, quiet=True).summary
-    return qflock.train(out=run.path, quiet=True, **settings).summary
-
-
-def _steps_done(run: RunDirectory) -> int:
-    try:
-        return int(run.metrics()[-1]["steps"])
-    except (OSError, IndexError):
-        return 0
-
-
 def _read(runs: list[RunDirectory], published: tuple[float, float] | None) -> Results:
     scores = [(run.summary() or {})["eval_return"] for run in runs]
     curves = [{row["steps"]: row["episode_return"] for row in run.metrics() if "episode_return" in row} for run in runs]
@@ -101,9 +83,9 @@ def measure(lab: Lab, plan: Plan) -> Results:
         for env in plan.envs
         for cell in CELLS
     }
-    tasks = [partial(_train, run, plan.run_settings(*key)) for key, run in runs.items() if not _is_finished(run)]
+    tasks = [Trial(run, plan.run_settings(*key)) for key, run in runs.items() if not is_finished(run)]
     title = f"Training {len(tasks)} of {len(runs)} runs, in {lab.folder / 'runs'}"
-    lab.run(title, tasks, lambda: sum(map(_steps_done, runs.values())) / (len(runs) * plan.steps))
+    lab.run(title, tasks, lambda: sum(map(steps_done, runs.values())) / (len(runs) * plan.steps))
 
     results = {}
     for env in plan.envs:

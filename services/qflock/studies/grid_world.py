@@ -12,11 +12,11 @@ from matplotlib.image import AxesImage
 
 from qflock.arrays import Array
 from qflock.experience.chunk import Chunk
+from qflock.experiments.showing import COLOURS, band, explain_bands, panels, spread, table
 from qflock.studies import Results
 from qflock.studies.exact import evenly, solve_exactly
 from qflock.studies.lab import Lab, Task
 from qflock.studies.rig import recorded, rigged, rms
-from qflock.studies.showing import COLOURS, band, explain_bands, panels, spread, table
 from qflock.studies.tuning import tuned
 
 _STEPS, _BATCH = 27_617, 100

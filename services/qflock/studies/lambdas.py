@@ -10,13 +10,13 @@ from matplotlib.ticker import LogLocator
 
 from qflock.arrays import Array
 from qflock.errors import BadInput
+from qflock.experiments.showing import COLOURS, band, explain_bands, panels, style, table
 from qflock.methods.classic.incremental import Incremental
 from qflock.methods.classic.steps import Batch
 from qflock.studies import Results
 from qflock.studies.crowd import Crowd
 from qflock.studies.lab import Lab
 from qflock.studies.rig import rigged, rms
-from qflock.studies.showing import COLOURS, band, explain_bands, panels, style, table
 from qflock.studies.tuning import Tuned, tuned
 
 TRACES = {

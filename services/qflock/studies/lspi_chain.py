@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from qflock.arrays import Array
+from qflock.experiments.showing import COLOURS, band, explain_bands, panels, table
 from qflock.methods.classic.lspi import LSPI
 from qflock.studies import Results
 from qflock.studies.exact import evenly, every_step
 from qflock.studies.lab import Lab
 from qflock.studies.rig import Rig, rigged
-from qflock.studies.showing import COLOURS, band, explain_bands, panels, table
 
 _GAUSSIANS = {"kind": "rbf", "bins": 10, "width": 4 / (49 / 9), "constant": True}  # σ is 4 states.
 CHAIN = {"env": "qflock/Chain50-v0", "algo": "lspi", "features": _GAUSSIANS, "gamma": 0.9, "steps": 10_000}

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from qflock.arrays import Array
+from qflock.experiments.showing import band, explain_bands, panels, spread, table
 from qflock.policy import Policy
 from qflock.studies import Results
 from qflock.studies.crowd import Crowd
 from qflock.studies.lab import Lab
 from qflock.studies.rig import Rig, rigged
-from qflock.studies.showing import band, explain_bands, panels, spread, table
 
 _SARSA = {"env": "qflock/MountainCar-v0", "algo": "sarsa", "gamma": 1, "exploration": {"start": 0, "end": 0}}
 _TILES = {"features": {"kind": "tiles", "tilings": 8, "bins": [8, 8]}, "learning_rate": 0.5 / 8}

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from qflock.errors import BadInput
+from qflock.experiments.showing import COLOURS, band, explain_bands, panels, spread, table
 from qflock.studies import Results
 from qflock.studies.exact import solve_exactly
 from qflock.studies.lab import Lab, Task
 from qflock.studies.rig import recorded, rigged, rms
-from qflock.studies.showing import COLOURS, band, explain_bands, panels, spread, table
 
 _WALK = {"env": "qflock/RandomWalk1000-v0", "gamma": 1, "features": {"kind": "aggregate", "bins": 10}}
 # Step sizes are the defaults, which follow each budget.

@@ -14,21 +14,10 @@ from gymnasium.envs.registration import EnvSpec
 from qflock import methods
 from qflock.actor.actor import Actor
 from qflock.arrays import Array
-from qflock.envs.describing import describe
-from qflock.envs.making import find_spec
 from qflock.experience.chunk import Chunk, subscription_id
+from qflock.experiments.trial import job_for
 from qflock.job import Job
 from qflock.problems.truth import Truth, find_truth
-from qflock.settings.defaults import resolve
-from qflock.settings.reading import merge
-from qflock.settings.schema import validate
-
-
-def job_for(*layers: Mapping[str, Any]) -> tuple[EnvSpec, Job]:
-    """The environment, and the job that `train` would run with these settings."""
-    given = merge(*layers)
-    spec = find_spec(asked := validate(given))
-    return spec, resolve(given, describe(spec, asked))
 
 
 class Rig:

@@ -1,0 +1,1 @@
+"""Many runs at once: sweeps that train them, and reports that compare them."""
