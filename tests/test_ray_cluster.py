@@ -15,8 +15,9 @@ from fleet import job_arguments
 from network import needs_namespaces, network
 from qflock import status
 from qflock.launch.local_ray import make_scratch
+from qflock.store.directory import RunDirectory
 from redis_server import free_port
-from support import QFLOCK, TESTS, command, eventually, finish, start
+from support import QFLOCK, TESTS, command, eventually, finish, start, survivors
 
 RAY = Path(sys.executable).with_name("ray")
 TOKEN = secrets.token_hex(32)
@@ -47,8 +48,8 @@ def start_node(stack, host, scratch, *options):
     return psutil.Process(node.pid)
 
 
-def actors_on(node):
-    return sum(process.name().startswith("ray::RayActor") for process in node.children(recursive=True))
+def actors_on(node, name="RayActor"):
+    return sum(process.name().startswith(f"ray::{name}") for process in node.children(recursive=True))
 
 
 @needs_namespaces
@@ -95,6 +96,55 @@ def test_actors_land_on_both_nodes_and_the_run_outlives_the_worker_node(tmp_path
         kill_tree(head.pid)
         done = finish(launcher)
         assert (done.returncode, f"cannot reach {address}" in done.stderr) == (1, True), done.stderr
+
+
+@needs_namespaces
+@pytest.mark.full
+def test_a_sweep_uses_the_nodes_that_share_its_folder_and_ends_with_its_command(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import pathlib, time, probes, ray\n"
+        "class Placed(probes.TwoStates):\n"
+        "    def step(self, action):\n"
+        "        pathlib.Path('on-' + ray.util.get_node_ip_address()).touch()\n"
+        "        while pathlib.Path('hold').exists():\n"
+        "            time.sleep(0.05)\n"
+        "        return super().step(action)\n"
+    )
+    (hold := tmp_path / "hold").touch()
+    (tmp_path / "private").mkdir()
+    with network("head", "worker") as hosts, ExitStack() as stack:
+        stack.callback(shutil.rmtree, scratch := make_scratch(), ignore_errors=True)
+        hosts["worker"].run(f"mount -t tmpfs tmpfs {tmp_path / 'private'}")
+        address = f"{hosts['head'].ip}:6379"
+        head = start_node(stack, hosts["head"], scratch, "--head", "--include-dashboard=false", "--temp-dir", scratch)
+        worker = start_node(stack, hosts["worker"], scratch, "--address", address)
+        where = {"cwd": tmp_path, "program": hosts["head"].command(QFLOCK, cwd=tmp_path), "env": variables(scratch)}
+        job = ["sweep", "mine:Placed", "--algo", "sarsa", "--steps", 100, "--grid", "gamma=[0.5,0.9]", "--seeds", 2]
+        job += ["--set", "eval.episodes=0", "--ray-address", address, "--out"]
+
+        def used():
+            return {path.name.removeprefix("on-") for path in tmp_path.glob("on-*")}
+
+        def finished(out):
+            return [RunDirectory(run).summary()["status"] for run in tmp_path.glob(f"{out}/*/seed-*")]
+
+        launcher = start(*job, "shared", **where)
+        stack.callback(launcher.kill)
+        eventually(lambda: len(used()) == 2 or launcher.poll() is not None)
+        assert used() == {host.ip for host in hosts.values()}, finish(launcher).stderr
+        assert min(actors_on(node, "_attempt") for node in (head, worker)) > 0
+        launcher.kill()
+        finish(launcher)
+        eventually(lambda: not survivors(tmp_path))
+        hold.unlink()
+        done = command(*job, "shared", **where)
+        assert (done.returncode, finished("shared")) == (0, ["finished"] * 4), done.stderr
+
+        (tmp_path / f"on-{hosts['worker'].ip}").unlink()
+        done = command(*job, "private/out", **where)
+        assert (done.returncode, finished("private/out")) == (0, ["finished"] * 4), done.stderr
+        assert f"The node {hosts['worker'].ip} cannot see" in done.stderr
+        assert used() == {hosts["head"].ip}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from qflock.extending import Features
 
 if TYPE_CHECKING:
     from qflock.experience.episodes import Episode
+    from qflock.experiments.reporting import report
+    from qflock.experiments.sweeping import sweep
     from qflock.launch.training import resume, train
     from qflock.learner.progress import Progress
     from qflock.policy import Policy
@@ -27,8 +29,10 @@ __all__ = [
     "episodes",
     "evaluate",
     "load",
+    "report",
     "resume",
     "study",
+    "sweep",
     "train",
 ]
 
@@ -41,8 +45,10 @@ _MODULES = {
     "episodes": "results",
     "evaluate": "results",
     "load": "results",
+    "report": "experiments.reporting",
     "resume": "launch.training",
     "study": "studies.conducting",
+    "sweep": "experiments.sweeping",
     "train": "launch.training",
 }
 

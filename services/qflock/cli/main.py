@@ -32,6 +32,7 @@ from qflock.cli.common import (
     print_outcome,
     reporting,
 )
+from qflock.cli.experiments import report, sweep
 from qflock.cli.study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -131,6 +132,8 @@ def evaluate(
         )
 
 
+app.command()(sweep)
+app.command()(report)
 app.command()(study)
 app.add_typer(serve.app, name="serve")
 app.command()(serve.status)
