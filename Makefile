@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+PEERS := mushroom rllib sb3 tianshou
 
 .PHONY: demo test test-all lint bench image-check protos docs
 
@@ -19,10 +20,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .tools/.installed .peers/sb3/.installed .peers/mushroom/.installed
-	$(BIN)/python benchmarks/nature.py
-	$(BIN)/python benchmarks/linear.py
-	$(BIN)/python benchmarks/startup.py
+bench: .tools/.installed $(PEERS:%=.peers/%/.installed)
+	$(BIN)/python benchmarks/run.py $(ROWS)
 
 image-check: .tools/.installed
 	scripts/check_image.sh $(BUILD_FLAGS)

@@ -7,13 +7,15 @@ fast as they are taken. A follower checks that every chunk comes out once, and t
 import argparse
 import asyncio
 import itertools
+import os
 import time
 from collections import Counter
 
 import grpc
 import psutil
 import safetensors.numpy
-from harness import Fleet, built, machine, scratch_fleet
+from harness import QFLOCK, Fleet, built, machine, scratch_fleet
+from workload import GAME
 
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk, subscription_id
@@ -23,15 +25,15 @@ from qflock.v1 import replay_pb2 as pb
 from qflock.v1.replay_pb2_grpc import ReplayServiceStub
 
 RUN = "ceiling"
-STEPS = 12_800
+STEPS, CHUNK_STEPS, ACTORS = 12_800, 128, 256
 
 
 def time_actor_and_learner() -> list[Chunk]:
     """With the default settings for images. Gives the chunks."""
     settings = {"learner_threads": 1, "warmup_steps": STEPS, "device": "cpu", "exploration.decay_steps": 0}
-    with built("PongNoFrameskip-v4", **settings) as (actor, method):
+    with built(GAME, **settings) as (actor, method):
         actor.load(1, method.weights())
-        began, size = time.process_time(), 128
+        began, size = time.process_time(), CHUNK_STEPS
         encoded = [codec.encode(chunk) for _ in range(STEPS // size) for chunk in actor.collect(STEPS, size)]
         print(f"An actor: {STEPS / (time.process_time() - began):,.0f} steps a CPU second")
         chunks = [codec.decode(data) for data in encoded]
@@ -46,7 +48,8 @@ def time_actor_and_learner() -> list[Chunk]:
     return chunks
 
 
-async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: float) -> None:
+async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: float) -> float:
+    """Gives the steps a second."""
     options, signed = [*KEEPALIVE, ("grpc.use_local_subchannel_pool", 1)], [bearer(fleet.access.token)]
     channels = [grpc.aio.insecure_channel(str(fleet.address("replay")), options) for _ in range(actors + 1)]
     learner, *senders = map(ReplayServiceStub, channels)
@@ -89,11 +92,23 @@ async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: f
     for role, start in before.items():
         print(f"  {role}: {total * chunks[0].steps / (spent(role) - start):,.0f} steps a CPU second")
     await asyncio.gather(*(channel.close() for channel in channels))
+    return total * chunks[0].steps / took
+
+
+def replay_on_one_core(seconds: float) -> float:
+    """Redis and the actors may run anywhere, that core included."""
+    with built(GAME) as (actor, method):
+        actor.load(1, method.weights())
+        chunks = [chunk for _ in range(10) for chunk in actor.collect(0, CHUNK_STEPS)]
+    with scratch_fleet() as fleet:
+        fleet.start("redis")
+        fleet.start("replay", program=("taskset", "--cpu-list", max(os.sched_getaffinity(0)), QFLOCK))
+        return asyncio.run(load_replay(fleet, chunks, ACTORS, seconds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--actors", type=int, default=256)
+    parser.add_argument("--actors", type=int, default=ACTORS)
     parser.add_argument("--seconds", type=float, default=30)
     options = parser.parse_args()
     print(machine())

@@ -1,15 +1,16 @@
 """What the benchmarks share."""
 
+import json
 import platform
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -27,9 +28,9 @@ __all__ = [
     "Fleet",
     "ask_peer",
     "built",
-    "compare",
     "drill",
     "machine",
+    "peer_versions",
     "running_redis",
     "scratch_fleet",
 ]
@@ -47,28 +48,25 @@ def scratch_fleet(*hosts: str) -> Iterator[Fleet]:
 def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("qflock", "torch", "ray", "ale-py"))
+    libraries = _versions(("qflock", "torch", "ray", "ale-py"), sys.path)
     return f"{psutil.cpu_count()} cores of {model}; Python {platform.python_version()}, {libraries}"
 
 
-def ask_peer(peer: str, script: str, *arguments: object) -> float:
-    """Run a script in the peer's own environment, and read the figure that it prints last."""
+def peer_versions(peer: str) -> str:
+    """Of what its requirements name, as installed."""
+    names = [line.partition("==")[0] for line in (ROOT / f"benchmarks/{peer}-requirements.txt").read_text().split()]
+    folders = [str(folder) for folder in ROOT.glob(f".peers/{peer}/lib/*/site-packages")]
+    assert folders, f"{peer} is missing; `make bench` installs it"
+    return _versions([name.partition("[")[0] for name in names], folders)
+
+
+def _versions(names: Iterable[str], folders: list[str]) -> str:
+    found = {name: next(iter(distributions(name=name, path=folders)), None) for name in names}
+    return ", ".join(f"{name} {package.version}" for name, package in found.items() if package)
+
+
+def ask_peer(peer: str, script: str, *arguments: object) -> Any:
+    """Run a script in the peer's own environment, and read the JSON that it prints last."""
     command = [ROOT / f".peers/{peer}/bin/python", ROOT / "benchmarks" / script, *arguments]
-    return float(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout.split()[-1])
-
-
-def compare(
-    unit: str, contestants: Mapping[str, Callable[[], float]], peers: Collection[str], repeats: int, timed: bool = False
-) -> None:
-    """Print a table. The contestants take turns, so that a change in the machine's speed reaches them all."""
-    figures: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(repeats):
-        for name, run in contestants.items():
-            figures[name].append(run())
-    speeds = {name: statistics.median(runs) ** (-1 if timed else 1) for name, runs in figures.items()}
-    best = max(speeds[name] for name in peers)
-    print(f"{machine()}\n\n| | {unit}, median | Range | Against the best peer |\n|---|---|---|---|")
-    for name, runs in figures.items():
-        median = statistics.median(runs)
-        print(f"| {name} | {median:,.0f} | {min(runs):,.0f}–{max(runs):,.0f} | {speeds[name] / best:.1f}× |")
-    print()
+    done = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE)
+    return json.loads(done.stdout.splitlines()[-1])

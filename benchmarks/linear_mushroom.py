@@ -1,4 +1,4 @@
-"""MushroomRL's side of `linear.py`, which runs it."""
+"""MushroomRL's side of the races in `linear.py`. Prints its figure."""
 
 import sys
 import time

@@ -1,64 +1,40 @@
-"""The Nature workload beside Stable-Baselines3: its network, batch 32, 8 samples a step, on the CPU.
+"""qflock on the Nature workload, through a Ray actor and Redis."""
 
-Each contestant warms up, trains untimed for a while, and is then timed over the same steps with ε 0.1.
-"""
-
-import argparse
 import tempfile
-from functools import partial
+import time
+from collections.abc import Callable
 from typing import Any
 
-from harness import ask_peer, compare, running_redis
+import workload as work
+from harness import running_redis
+from window import Window
 
 import qflock
 
-WARMUP, SETTLE = 1024, 512
-ADAM = {"optimizer": {"kind": "adam", "epsilon": 1e-8}, "learning_rate": 1e-4}  # The peer's optimiser.
+SETTINGS = {
+    "preset": "nature",
+    "optimizer": {"kind": "adam", "epsilon": 1e-8},  # as the peers have
+    "learning_rate": work.LEARNING_RATE,
+    "warmup_steps": work.WARMUP,
+    "replay": {"capacity": work.CAPACITY},
+    "exploration": {"start": work.EPSILON},
+    "device": "cpu",
+}
 
 
-def peer(envs: int, game: str, timed: int) -> float:
-    return ask_peer("sb3", "nature_sb3.py", game, envs, WARMUP, SETTLE, timed)
+def through_pipeline(seconds: float, clock: Callable[[], float], settings: dict[str, Any]) -> Window:
+    """The learner runs in this process, and reads the clock."""
+    window = Window(seconds)
 
+    def watch(progress: qflock.Progress) -> None:
+        if window.closes(clock(), progress.steps, progress.metrics["samples"]):
+            progress.stop()
 
-def ours(settings: dict[str, Any], game: str, timed: int) -> float:
     with running_redis() as url, tempfile.TemporaryDirectory() as out:
-        rows = qflock.train(
-            game,
-            preset="nature",
-            steps=WARMUP + SETTLE + timed,
-            warmup_steps=WARMUP,
-            replay={"capacity": 100_000},
-            exploration={"start": 0.1},
-            eval={"episodes": 0},
-            log_every_steps=SETTLE,
-            device="cpu",
-            redis=url,
-            out=out,
-            quiet=True,
-            **settings,
-        ).metrics
-    first, last = next(row for row in rows if row["steps"] >= WARMUP + SETTLE), rows[-1]
-    steps = last["steps"] - first["steps"]
-    assert last["samples"] - first["samples"] == 8 * steps
-    return steps / (last["wall_seconds"] - first["wall_seconds"])
+        watching = {"callback": watch, "log_every_steps": 256, "eval": {"episodes": 0}, "quiet": True}
+        qflock.train(work.GAME, redis=url, out=out, **watching, **settings)
+    return window
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--game", default="PongNoFrameskip-v4")
-    parser.add_argument("--steps", type=int, default=4096, help="steps to time")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-
-    peers = {f"Stable-Baselines3, n_envs={envs}": partial(peer, envs) for envs in (1, 8, 16)}
-    contestants = peers | {
-        "qflock, Adam": partial(ours, ADAM),
-        "qflock, Adam, float32": partial(ours, ADAM | {"precision": "float32"}),
-        "qflock, the paper's RMSProp": partial(ours, {}),
-    }
-    runs = {name: partial(run, options.game, options.steps) for name, run in contestants.items()}
-    compare("Steps a second", runs, peers, options.repeats)
-
-
-if __name__ == "__main__":
-    main()
+def steps_a_second(seconds: float, **settings: Any) -> float:
+    return through_pipeline(seconds, time.perf_counter, SETTINGS | settings).steps_a_second()

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 import redis
-from harness import QFLOCK, machine, running_redis
+from figures import Run
+from harness import QFLOCK, ask_peer, machine, running_redis
 
 from qflock.experience import codec
 
@@ -26,14 +27,20 @@ def resident_megabytes(process: psutil.Popen) -> float:
     return total / 1e6
 
 
-def bytes_a_step(url: str) -> float:
+def bytes_a_step(url: str) -> float | None:
     with redis.from_url(url) as client:
         (log,) = client.keys("*:log")
         steps = sum(codec.decode(fields[b"chunk"]).steps for _, fields in client.xrange(log))
-        return client.memory_usage(log, samples=0) / steps if steps else float("nan")
+        return client.memory_usage(log, samples=0) / steps if steps else None
 
 
-def race(arguments: list[str], seed: int) -> str:
+def outcome(folder: Path, seconds: float) -> Run:
+    summary = json.loads((folder / "summary.json").read_text())
+    reached = summary["status"] == "reached"
+    return {"value": seconds, "reached": reached, "steps": summary["policy_steps"], "score": summary["eval_return"]}
+
+
+def race(arguments: list[str], seed: int) -> Run:
     with running_redis() as url, tempfile.TemporaryDirectory() as out:
         command = [QFLOCK, "train", *arguments, "--seed", str(seed), "--redis", url, "--out", out]
         started, sizes = time.monotonic(), []
@@ -42,12 +49,14 @@ def race(arguments: list[str], seed: int) -> str:
                 sizes.append(resident_megabytes(process))
                 with suppress(psutil.TimeoutExpired):
                     process.wait(1)
-        seconds, summary = time.monotonic() - started, json.loads(Path(out, "summary.json").read_text())
-        reached = f"{summary['policy_steps']:,}" if summary["status"] == "reached" else "not reached"
-        return (
-            f"| {seed} | {reached} | {summary['steps']:,} | {seconds:.0f} | {summary['eval_return']:.1f} "
-            f"| {bytes_a_step(url):.0f} | {max(sizes):,.0f} |"
-        )
+        found = outcome(Path(out), time.monotonic() - started)
+        return found | {"redis_bytes_a_step": bytes_a_step(url), "peak_megabytes": max(sizes)}
+
+
+def peer_race(env: str, goal: float, patience_seconds: float, seed: int) -> Run:
+    started = time.monotonic()
+    found: Run = ask_peer("sb3", "race_sb3.py", env, goal, seed, time.time() + patience_seconds)
+    return {"value": time.monotonic() - started} | found
 
 
 def main() -> None:
@@ -55,11 +64,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("arguments", nargs="+")
     options = parser.parse_args()
-    print(f"{machine()}\n")
-    print("| Seed | Snapshot's step | Steps trained | Seconds | Fresh score | Redis B/step | Peak MB |")
-    print("|---" * 7 + "|")
+    print(machine())
     for seed in options.seeds:
-        print(race(options.arguments, seed), flush=True)
+        print(f"Seed {seed}: {race(options.arguments, seed)}", flush=True)
 
 
 if __name__ == "__main__":
