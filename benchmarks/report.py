@@ -8,6 +8,7 @@ from typing import Any
 
 from figures import Figures, Row, Run, values
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from verdicts import Verdict, gave_up, judge
 
 PLOT = "figures/performance.png"
@@ -103,6 +104,7 @@ def _plot(verdicts: Sequence[Verdict], file: Path) -> None:
     axes.set(xscale="log", ylim=(len(verdicts) - 0.5, -0.5))
     axes.set_xlim(left=left)
     axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.tick_params("x", which="minor", labelbottom=False)
     axes.set_xlabel("qflock's speed ratio: median and range. Black marks the target.")
     axes.set_yticks(range(len(verdicts)), [verdict.target.title for verdict in verdicts])

@@ -37,7 +37,7 @@ def _nature(seconds: float) -> Row:
     contestants = {
         SB3: lambda _: ask_peer("sb3", "nature_sb3.py", seconds, 16),
         TIANSHOU: lambda _: ask_peer("tianshou", "nature_tianshou.py", seconds, 16),
-        RLLIB: lambda _: ask_peer("rllib", "nature_rllib.py", seconds, 8, 0),
+        RLLIB: lambda _: ask_peer("rllib", "nature_rllib.py", seconds, 8),
         "qflock": lambda _: nature.steps_a_second(seconds),
         "qflock, float32": lambda _: nature.steps_a_second(seconds, precision="float32"),
     }
