@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from qflock.experience.episodes import Episode
     from qflock.experiments.reporting import report
     from qflock.experiments.sweeping import sweep
+    from qflock.exporting.onnx import export_onnx
+    from qflock.exporting.rllib import export_rllib
     from qflock.launch.training import resume, train
     from qflock.learner.progress import Progress
+    from qflock.methods.deep.losses import Batch, Loss
     from qflock.policy import Policy
     from qflock.results import Run, episodes, evaluate, load
     from qflock.studies.conducting import study
@@ -20,14 +23,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BadInput",
+    "Batch",
     "Episode",
     "Features",
+    "Loss",
     "Policy",
     "Progress",
     "Run",
     "RunFailed",
     "episodes",
     "evaluate",
+    "export_onnx",
+    "export_rllib",
     "load",
     "report",
     "resume",
@@ -38,12 +45,16 @@ __all__ = [
 
 # Names are imported on first use, so that `qflock --help` and each service load only what they need.
 _MODULES = {
+    "Batch": "methods.deep.losses",
     "Episode": "experience.episodes",
+    "Loss": "methods.deep.losses",
     "Policy": "policy",
     "Progress": "learner.progress",
     "Run": "results",
     "episodes": "results",
     "evaluate": "results",
+    "export_onnx": "exporting.onnx",
+    "export_rllib": "exporting.rllib",
     "load": "results",
     "report": "experiments.reporting",
     "resume": "launch.training",

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from qflock.job import Job
 from qflock.policy import Policy
-from qflock.settings.live import is_saved_policy, live_objects
+from qflock.settings.live import copied
 from qflock.v1.learner_pb2 import GetJobResponse, GivenPolicy
 
 
@@ -17,8 +17,7 @@ def pack(run: str, job: Job) -> GetJobResponse:
     text = json.dumps(job.to_dict())
     policies = {
         key: GivenPolicy(job=json.dumps(given.job.to_dict()), safetensors=safetensors.numpy.save(given.arrays))
-        for key, given in live_objects(job.settings).items()
-        if is_saved_policy(given)
+        for key, given in copied(job.settings).items()
     }
     digest = hashlib.sha256(f"{run} {text}".encode()).hexdigest()
     return GetJobResponse(run=run, digest=digest, job=text, policies=policies)

@@ -12,6 +12,18 @@ from qflock.settings.live import restore, storable
 from qflock.settings.schema import Settings
 
 
+class LogSize(BaseModel):
+    """Logged experience that stands in for the environment."""
+
+    model_config = ConfigDict(frozen=True)
+
+    steps: int
+    rows: int
+    lanes: int  # the most in a chunk
+    has_probabilities: bool
+    digest: str  # tells it from other logs
+
+
 class Task(BaseModel):
     """What the environment looks like from outside."""
 
@@ -23,9 +35,16 @@ class Task(BaseModel):
     bounds: tuple[tuple[float | None, float | None], ...] = ()  # of each number in a small observation
     example: tuple[float, ...] = ()  # a real observation's numbers, for trying the user's features on
     solvable: bool = False  # whether it knows its own model
+    log: LogSize | None = None
 
     def fits(self, other: "Task") -> bool:
         return (self.observation, self.action) == (other.observation, other.action)
+
+    def admits(self, world: "Task") -> bool:
+        """Whether its policies can act there. Logged numbers often come wider than the environment gave them."""
+        if not self.log:
+            return self.fits(world)
+        return all(getattr(self, key).outline() == getattr(world, key).outline() for key in ("observation", "action"))
 
 
 class Job:

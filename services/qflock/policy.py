@@ -10,6 +10,7 @@ from qflock.arrays import Array, Weights
 from qflock.errors import BadInput
 from qflock.experience.spaces import Packer
 from qflock.job import Job
+from qflock.methods import Network
 from qflock.methods.exploration import greedy, sample
 from qflock.methods.fixed_policy import Chances, fixed_policy
 
@@ -48,6 +49,12 @@ class Policy:
     def value(self, observation: Any, mask: Any = None) -> float:
         """The state's value, given the actions that `mask` allows."""
         return float(self.batch_values([observation], None if mask is None else [mask])[0])
+
+    def distribution(self, observation: Any) -> tuple[Array, Array]:
+        """Returns and their probabilities, each [actions, atoms], if the loss was distributional."""
+        if not (isinstance(self.q, Network) and (both := self.q.distribution(self._pack([observation])))):
+            raise BadInput("this run learned only the mean return; train dqn with loss=c51 or loss=quantile")
+        return both[0][0], both[1][0]
 
     def batch_q_values(self, observations: Sequence[Any] | Array) -> Array:
         """[observations, actions]"""

@@ -70,7 +70,7 @@ def experience(directory: str | os.PathLike[str]) -> tuple[Job, Iterator[Rows]]:
     _, task = stored.identity()
     checkpoint = stored.latest_checkpoint()
     job = Job.from_dict({"settings": checkpoint.settings, "task": task})
-    return job, whole_episodes(stored.chunks(checkpoint.segments))
+    return job, whole_episodes(stored.retained(checkpoint))
 
 
 def evaluate(

@@ -26,9 +26,10 @@ def outline(settings: "Settings") -> dict[str, Any]:
     chunks = max(1, settings.window_steps // (settings.envs_per_actor * settings.chunk_length))
     return {
         "algo": settings.algo,
-        "env": settings.env if isinstance(settings.env, str) else PLACEHOLDER,
+        "env": settings.env or "logged data" if isinstance(settings.env, str | None) else PLACEHOLDER,
         "goal_steps": settings.steps,
         "lock_step": not settings.actors,
+        "logged": settings.data is not None,
         "most_busy_actors": chunks if methods.find(settings.algo).on_policy else None,
     }
 
@@ -82,6 +83,8 @@ def _bottleneck(status: Mapping[str, Any]) -> tuple[str | None, str]:
             f"no step has been consumed for {quiet:,.0f} s: the learner may be solving or scoring, "
             "the environment may be very slow or hang, or a role may be down"
         )
+    if status.get("logged"):
+        return "learner", "it learns from logged data, and has no actors"
     if "learner_waiting" not in status:
         return None, "no waiting has been measured"
     starved, idle, busy = status["learner_waiting"], status["actors_waiting"], status["busy_actors"]

@@ -11,6 +11,7 @@ from qflock.arrays import Array, Weights
 from qflock.envs.lanes import Lanes
 from qflock.experience.chunk import Chunk, Counters, Rows, ends_episode
 from qflock.job import Job
+from qflock.methods import Network
 from qflock.methods.exploration import epsilon_greedy, epsilons, sample
 from qflock.methods.fixed_policy import acting_policy
 from qflock.seeds import Use, draw_seeds, stream
@@ -71,9 +72,8 @@ class Actor:
         if self._fixed:
             chances = self._fixed(stacks[:, -1], allowed)
         else:
-            chances = epsilon_greedy(
-                self._q(stacks) if epsilon.min() < 1 else np.zeros(allowed.shape), allowed, epsilon
-            )
+            values = self._values(stacks) if epsilon.min() < 1 else np.zeros(allowed.shape)
+            chances = epsilon_greedy(values, allowed, epsilon)
         actions, probabilities = sample(chances, self._rng)
         chosen = time.perf_counter()
         arrivals, starts = self._lanes.step(lanes, actions)
@@ -89,7 +89,15 @@ class Actor:
             self._pending.append((ended, starts))
             self.counters.episode_returns += self._returns[ended].tolist()
             self.counters.episode_lengths += self._lengths[ended].tolist()
+            for key, value in self._lanes.infos:
+                self.counters.info_keys.append(key)
+                self.counters.info_values.append(value)
             self._returns[ended] = self._lengths[ended] = 0
+
+    def _values(self, stacks: Array) -> Array:
+        if self._settings.noisy and isinstance(self._q, Network):
+            self._q.shake(self._rng)
+        return self._q(stacks)
 
     def _flush(self) -> Chunk:
         lanes, rows = Rows.by_lane(self._pending)

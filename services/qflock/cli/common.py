@@ -12,13 +12,18 @@ from typer import Argument, Option
 
 import qflock
 
+TARGET_HELP = "A Gymnasium id, module:Id, or a YAML file of settings."
+
 # Numbers are taken as text and read as YAML, so that `1e6` means the same here as in a file.
 Directory = Annotated[Path, Argument(metavar="DIR", help="A run directory.")]
-Target = Annotated[str, Argument(metavar="TARGET", help="A Gymnasium id, module:Id, or a YAML file of settings.")]
+Target = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
+OptionalTarget = Annotated[str | None, Argument(metavar="[TARGET]", help=TARGET_HELP)]
 Algo = Annotated[
     str | None, Option(metavar="NAME", help="The method: dqn, sarsa, td, lstd, lspi and more; see docs/methods.md.")
 ]
-Preset = Annotated[str | None, Option(metavar="NAME", help="A published agent: nature.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help="A published agent: nature, rainbow or apex.")]
+Data = Annotated[str | None, Option(metavar="RUN", help="Learn from this run's experience, and collect none.")]
+StartFrom = Annotated[str | None, Option("--from", metavar="RUN", help="Start from this run's model and weights.")]
 Steps = Annotated[str | None, Option(metavar="N", help="Agent actions to collect.")]
 Actors = Annotated[str | None, Option(metavar="K", help="Ray actors; 0 for lock-step in one process.")]
 Seed = Annotated[str | None, Option(metavar="S", help="Decides every random stream.")]

@@ -17,15 +17,17 @@ from qflock.cli.common import (
     Algo,
     AsJson,
     Assignments,
+    Data,
     Directory,
     MetricsPort,
+    OptionalTarget,
     Preset,
     Quiet,
     RayAddress,
     Redis,
     Seed,
+    StartFrom,
     Steps,
-    Target,
     Until,
     gathered,
     number,
@@ -56,13 +58,15 @@ def main(
 
 @app.command()
 def train(
-    target: Target,
+    target: OptionalTarget = None,
     algo: Algo = None,
     preset: Preset = None,
     steps: Steps = None,
     seed: Seed = None,
     actors: Actors = None,
     until_return: Until = None,
+    data: Data = None,
+    start_from: StartFrom = None,
     redis: Redis = None,
     ray_address: RayAddress = None,
     metrics_port: MetricsPort = None,
@@ -78,6 +82,8 @@ def train(
             numbers | {"metrics_port": metrics_port},
             algo=algo,
             preset=preset,
+            data=data,
+            start_from=start_from,
             redis=redis,
             ray_address=ray_address,
         )
@@ -118,10 +124,12 @@ def evaluate(
     seed: Seed = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Film the first episode: .mp4, .webm or .gif.")] = None,
 ) -> None:
     """Score a run's saved policy on fresh seeds."""
     with reporting(directory), redirect_stdout(sys.stderr):  # An environment's prints stay out of the JSON.
-        returns = qflock.evaluate(directory, number("episodes", episodes), **gathered(assignments, {"seed": seed}))
+        settings = gathered(assignments, {"seed": seed})
+        returns = qflock.evaluate(directory, number("episodes", episodes), video=video, **settings)
     mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
     if as_json:
         print(json.dumps({"mean_return": mean, "std_return": spread, "returns": returns}))
@@ -130,6 +138,24 @@ def evaluate(
             f"Mean return {mean:.2f} over {len(returns)} episodes "
             f"(standard deviation {spread:.2f}, from {min(returns):g} to {max(returns):g})."
         )
+
+
+@app.command()
+def export(
+    directory: Directory,
+    onnx: Annotated[Path | None, Option(metavar="FILE", help="The policy: observations in, Q-values out.")] = None,
+    rllib: Annotated[Path | None, Option(metavar="DIR", help="The experience, as RLlib's offline episodes.")] = None,
+) -> None:
+    """Write a run's policy or experience in another tool's format."""
+    with reporting(directory):
+        if not (onnx or rllib):
+            raise qflock.BadInput("say what to write: --onnx FILE, or --rllib DIR")
+        if onnx:
+            gap = qflock.export_onnx(directory, onnx)
+            print(f"Wrote {onnx}. In ONNX Runtime its values were within {gap:.1g} of the policy's.")
+        if rllib:
+            episodes, steps = qflock.export_rllib(directory, rllib)
+            print(f"Wrote {episodes:,} episodes, with {steps:,} steps, to {rllib}.")
 
 
 app.command()(sweep)

@@ -51,6 +51,8 @@ def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
 
 
 class AtariSimulator:
+    infos: Sequence[tuple[str, float]] = ()
+
     def __init__(self, spec: EnvSpec, settings: Settings, count: int, full_screen: bool = False) -> None:
         """With `full_screen` it plays the same games, but its rows hold the screen in colour."""
         options = _options(spec, settings)

@@ -11,13 +11,11 @@ from qflock.arrays import Array
 from qflock.envs import atari
 from qflock.envs.making import Env, blaming_the_environment, find_spec, make
 from qflock.errors import BadInput
-from qflock.experience.spaces import Actions, Layout, Space
+from qflock.experience.spaces import MAX_ACTIONS, MOST_BOUNDS, Actions, Layout, Space
 from qflock.job import Job, Task
 from qflock.problems.finite import FiniteProblem
 from qflock.settings.schema import Settings
 
-MAX_ACTIONS = 65_536
-_MOST_BOUNDS = 4096
 _UNBOUNDED = 1e38  # float32's largest number is a common way to write infinity.
 
 
@@ -33,7 +31,7 @@ def describe(spec: EnvSpec, settings: Settings) -> Task:
             raise BadInput("env: it must set both observation_space and action_space")
         action = _convert(env.action_space, "action")
         observation = _convert(env.observation_space, "observation")
-        bounds = tuple(_bounds(env.observation_space)) if Layout(observation).count <= _MOST_BOUNDS else ()
+        bounds = tuple(_bounds(env.observation_space)) if Layout(observation).count <= MOST_BOUNDS else ()
         solvable = isinstance(_inside_plain_wrappers(env), FiniteProblem)
         example = _example(env, Layout(observation)) if settings.features.is_own else ()
     if (count := Actions(action).count) > MAX_ACTIONS:
@@ -56,7 +54,7 @@ def _example(env: Env, layout: Layout) -> tuple[float, ...]:
 def matching_spec(job: Job) -> EnvSpec:
     """The environment of a stored job, provided that it still has the spaces it was trained on."""
     spec = find_spec(job.settings)
-    if not describe(spec, job.settings).fits(job.task):
+    if not job.task.admits(describe(spec, job.settings)):
         raise BadInput("env: its observation or action space is not the one that this run was trained on")
     return spec
 

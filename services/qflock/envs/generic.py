@@ -1,5 +1,6 @@
 """Steps any Gymnasium environments, one after another."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,8 @@ _START = (0.0, 0, 0.0, True, False, False, False)
 class GymSimulator:
     def __init__(self, spec: EnvSpec, job: Job, count: int) -> None:
         self._envs = [make(spec, job.settings) for _ in range(count)]
-        self._actions = job.actions
+        self._actions, self._info_keys = job.actions, dict.fromkeys(job.settings.info_keys)
+        self.infos: Sequence[tuple[str, float]] = ()
         self._arrivals = _RowBuilder(job, count)
         self._starts = _RowBuilder(job, count)
 
@@ -29,7 +31,7 @@ class GymSimulator:
         return self._starts.take()
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
-        restarted = False
+        restarted, self.infos = False, ()
         for lane, action in zip(lanes.tolist(), actions.tolist(), strict=True):
             env = self._envs[lane]
             observation, reward, terminated, truncated, info = env.step(self._actions[action])
@@ -37,6 +39,7 @@ class GymSimulator:
             event = (reward, action, 0.0, False, bool(terminated), bool(truncated), False)
             self._arrivals.add(observation, info, event, last=bool(terminated or truncated))
             if terminated or truncated:
+                self.infos = [*self.infos, *((key, _number(key, info[key])) for key in self._info_keys if key in info)]
                 self._start(env, None)
                 restarted = True
         return self._arrivals.take(), self._starts.take() if restarted else None
@@ -81,6 +84,13 @@ class _RowBuilder:
         self._events.clear()
         self._masks.fill(True)
         return rows
+
+
+def _number(key: str, value: Any) -> float:
+    array = np.asarray(value if isinstance(value, numbers.Real | np.ndarray | np.bool_) else None)
+    if array.size != 1 or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise _unusable(ValueError(f"info[{key!r}] is in info_keys, so it must be a finite number (got {value!r})"))
+    return float(array.item())
 
 
 def _unusable(error: ValueError) -> RunFailed:

@@ -17,6 +17,8 @@ from qflock.job import Job
 
 
 class Simulator(Protocol):
+    infos: Sequence[tuple[str, float]]  # the chosen `info` values of the episodes that the last step ended
+
     def reset(self, seeds: Sequence[int]) -> Rows:
         """Start an episode in every lane."""
 
@@ -69,6 +71,10 @@ class Lanes:
         if starts:
             self._show(lanes[ends_episode(arrivals.events)], starts, fresh=True)
         return arrivals, starts
+
+    @property
+    def infos(self) -> Sequence[tuple[str, float]]:
+        return self._simulator.infos
 
     def _show(self, lanes: Array, rows: Rows, fresh: bool) -> None:
         if self.stacks.shape[1] > 1:

@@ -36,6 +36,8 @@ def find_spec(settings: Settings) -> EnvSpec:
     """The environment's registration, with its maker loaded so that it can travel to another process."""
     require_objects(settings, "env", "env_kwargs", "wrappers")
     env = settings.env
+    if env is None:
+        raise BadInput("env: no environment is named; give an id such as CartPole-v1, or module:Class")
     if callable(env):
         return EnvSpec("Unregistered", entry_point=_LiveMaker(env))
     if not isinstance(env, str):

@@ -20,6 +20,8 @@ def check_sense(chunk: Chunk) -> None:
         raise BadChunk("the chunk has a reward that is not finite, or an impossible probability")
     if not np.count_nonzero(ends_episode(events)) == len(counters.episode_returns) == len(counters.episode_lengths):
         raise BadChunk("the chunk's counters do not match the episodes that end in it")
+    if len(counters.info_keys) != len(counters.info_values) or not all(map(math.isfinite, counters.info_values)):
+        raise BadChunk("the chunk has an info value that is not finite, or has no key")
     seconds = (counters.acting_seconds, counters.stepping_seconds, counters.waiting_seconds)
     if not all(map(math.isfinite, [*seconds, *counters.episode_returns])) or min(seconds) < 0:
         raise BadChunk("the chunk has an impossible time or return")

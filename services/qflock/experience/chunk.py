@@ -63,6 +63,8 @@ class Counters:
     acting_seconds: float = 0.0
     stepping_seconds: float = 0.0
     waiting_seconds: float = 0.0
+    info_keys: list[str] = field(default_factory=list)  # one for each of the values
+    info_values: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ def decode(data: bytes) -> Chunk:
             counters.acting_seconds,
             counters.stepping_seconds,
             counters.waiting_seconds,
+            list(counters.info_keys),
+            list(counters.info_values),
         ),
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, Literal
@@ -14,6 +14,8 @@ from pydantic import BaseModel, ConfigDict
 from qflock.arrays import Array
 
 MIN_IMAGE_SIDE = 36  # The smallest picture that the convolutions accept. Smaller ones count as vectors.
+MAX_ACTIONS = 65_536
+MOST_BOUNDS = 4096  # Bounds are kept only for an observation of at most so many numbers.
 
 
 class Space(BaseModel):
@@ -35,6 +37,10 @@ class Space(BaseModel):
             yield path, self
         for key, part in zip(self.keys, self.parts, strict=True):
             yield from part.walk((*path, key))
+
+    def outline(self) -> Any:
+        """What two spaces must share, if the width of their numbers does not matter."""
+        return self.kind, self.shape, self.starts, self.sizes, self.keys, [part.outline() for part in self.parts]
 
     def assemble(self, values: Iterator[Array]) -> Any:
         """One member of the space, from the value of each array in the order of `walk`."""
@@ -85,6 +91,11 @@ class Leaf:
     def name(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
+    @property
+    def key(self) -> str:
+        """Its name as a network's input."""
+        return ".".join(map(str, self.path)) if self.path else "observation"
+
     def view(self, rows: Array) -> Array:
         """This array in every row, shaped as the environment gives it. It shares the rows' memory."""
         stored = rows[:, self.span].view(self.dtype).reshape(len(rows), *self.stored_shape)
@@ -132,6 +143,10 @@ class Layout:
             self.width = -(-self.leaves[-1].span.stop // alignment) * alignment
         self.count = sum(leaf.size for leaf in self.leaves)
 
+    def numbers(self, rows: Array) -> Array:
+        """[rows, count], as floats"""
+        return np.concatenate([leaf.view(rows).reshape(len(rows), leaf.size) for leaf in self.leaves], 1, dtype=float)
+
     def unpack(self, row: Array) -> Any:
         """The observation in one row, as the environment gave it."""
         return self.space.assemble(leaf.view(row[None])[0] for leaf in self.leaves)
@@ -176,6 +191,19 @@ class Actions:
         choices = np.add(np.unravel_index(index, self._sizes), self._starts)
         ends = np.cumsum([len(part.sizes) for part in self._parts])
         return self._space.assemble(iter(np.split(choices, ends[:-1])))
+
+    def numbers(self, actions: Sequence[Any] | Array) -> Array:
+        """The index of each action. One that the space lacks is a ValueError."""
+        if self._space.parts:
+            leaves = Layout(self._space).leaves
+            actions = [np.concatenate([leaf.pick(action).ravel() for leaf in leaves]) for action in actions]
+        table = np.asarray(actions, float).reshape(len(actions), -1)
+        if table.shape[1] != len(self._sizes):
+            raise ValueError(f"an action has {table.shape[1]} numbers, and in its space it has {len(self._sizes)}")
+        choices = table - self._starts
+        if (outside := ((choices < 0) | (choices >= self._sizes) | (choices % 1 != 0)).any(1)).any():
+            raise ValueError(f"the action of step {outside.argmax()} is outside its space")
+        return np.asarray(np.ravel_multi_index(tuple(choices.T.astype(np.int64)), self._sizes))
 
     def allowed(self, mask: Any) -> Array:
         """One flag an action, from a mask over all actions or a tuple or list with a mask for each choice."""

@@ -14,7 +14,7 @@ from qflock.experiments.grid import Axes, axes_of, cells_of, describe, folder_na
 from qflock.experiments.trial import ONE_CORE, Trial, job_for
 from qflock.launch.training import gather
 from qflock.rpc.address import Address
-from qflock.settings.live import PLACEHOLDER, is_saved_policy, live_objects, plainest, storable
+from qflock.settings.live import PLACEHOLDER, copied, plainest, storable
 from qflock.settings.reading import flattened, from_target, merge
 from qflock.settings.schema import validate
 from qflock.store import claiming, given
@@ -53,7 +53,7 @@ class Request:
             raise BadInput(f"grid: {key} is an address, and is never stored, so it cannot be varied")
         beside = Path(target).parent if isinstance(target, str | Path) else Path()
         common = merge(ONE_CORE, given.loaded(plainest(written), beside), settings)
-        address = validate({"env": None, "ray_address": common.pop("ray_address", None)}).ray_address
+        address = validate({"ray_address": common.pop("ray_address", None)}).ray_address
         if address and address != "auto":
             Address.parse("ray_address", address)
         return cls(common, axes, seeds, address)
@@ -74,8 +74,11 @@ def plan(request: Request, folder: Path) -> Plan:
 
 
 def _runs_of(request: Request, cell: dict[str, Any], folder: Path) -> Plan:
-    spec, job = job_for(gather(None, merge(request.settings, cell)))
-    settings, policies = job.settings, live_objects(job.settings)
+    asked = gather(None, merge(request.settings, cell))
+    if not isinstance(asked.get("data"), str | None):
+        raise BadInput("data: a sweep takes a run directory. Train once on your episodes, and give that run")
+    spec, job = job_for(asked)
+    settings = job.settings
     if settings.actors:
         raise BadInput("actors: each run of a sweep is one lock-step task, so set actors=0. Use workers for more cores")
     if settings.metrics_port:
@@ -87,10 +90,11 @@ def _runs_of(request: Request, cell: dict[str, Any], folder: Path) -> Plan:
                 f"{key}: a live Python object is not stored, so a rerun could not tell whether it has changed. "
                 "Put it in a module, and name it as module:Class"
             )
-    policies = {key: value for key, value in policies.items() if is_saved_policy(value)}
-    flat = stored.flat(json.loads(json.dumps(config)), {key: policy.arrays for key, policy in policies.items()})
+    policies = {key: value for key, value in copied(settings).items() if key != "data"}
+    flat = stored.flat(json.loads(json.dumps(config)), {key: p.arrays for key, p in policies.items()}, job.task.log)
+    config["data"] = asked.get("data")
     home = folder / folder_name({key: value for key, value in cell.items() if key != "seed"})
-    registered = None if ":" in settings.env else spec
+    registered = None if settings.env is None or ":" in settings.env else spec
     whole("seed", settings.seed + request.seeds - 1, 0)
     return [
         (

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from qflock.arrays import Weights
 from qflock.errors import BadInput
-from qflock.settings.live import SAVED_POLICY
+from qflock.job import LogSize
+from qflock.settings.live import COPIED, POLICY_KEYS
 from qflock.settings.parsing import parse
 from qflock.settings.reading import merge
 from qflock.settings.schema import FIELDS, validate
@@ -58,21 +59,23 @@ def swept_keys(folder: Path) -> list[str]:
 
 def settings_of(run: RunDirectory) -> Flat:
     config = _config(run)
-    copied = [key for key in given.KEYS if config.get(key) == SAVED_POLICY]
+    copied = [key for key in POLICY_KEYS if config.get(key) == COPIED]
     try:
-        return flat(config, {key: files.read_arrays(given.copy_path(run.path, key))[0] for key in copied})
+        policies = {key: files.read_arrays(given.copy_path(run.path, key))[0] for key in copied}
+        return flat(config, policies, run.identity()[1].log if config.get("data") else None)
     except BadInput as error:
         raise files.Damaged(run.config_file, error) from None
 
 
-def flat(config: Mapping[str, Any], policies: Mapping[str, Weights]) -> Flat:
-    """A stored config in the form in which two are compared. A trained policy in it is known by its weights."""
+def flat(config: Mapping[str, Any], policies: Mapping[str, Weights], log: LogSize | None) -> Flat:
+    """A stored config in the form in which two are compared. A trained policy or a log is known by its contents."""
     settings = validate(config)
     values = {key: settings[key] for key, field in FIELDS.items() if not field.exclude and key != "env_kwargs"}
     values |= {f"env_kwargs.{name}": value for name, value in settings.env_kwargs.items()}
     for key, weights in policies.items():
         values[key] = f"trained-{digest(b''.join(weights[name].tobytes() for name in sorted(weights)))}"
-    return values
+    values["env"] = settings.env or "logged data"
+    return values | ({"data": f"log-{log.digest}"} if log else {})
 
 
 def digest(data: bytes) -> str:

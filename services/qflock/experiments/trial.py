@@ -7,13 +7,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from qflock.envs.describing import describe
-from qflock.envs.making import find_spec
 from qflock.job import Job
+from qflock.launch.planning import plan
 from qflock.launch.training import resume, train
-from qflock.settings.defaults import resolve
 from qflock.settings.reading import merge
-from qflock.settings.schema import validate
 from qflock.store.directory import RunDirectory
 
 ONE_CORE: dict[str, Any] = {"actors": 0, "learner_threads": 1}
@@ -21,9 +18,7 @@ ONE_CORE: dict[str, Any] = {"actors": 0, "learner_threads": 1}
 
 def job_for(*layers: Mapping[str, Any]) -> tuple[EnvSpec, Job]:
     """The environment, and the job that `train` would run with these settings."""
-    given = merge(*layers)
-    spec = find_spec(asked := validate(given))
-    return spec, resolve(given, describe(spec, asked))
+    return plan(merge(*layers))
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgpack  # type: ignore[import-untyped]
-import msgpack_numpy  # type: ignore[import-untyped]
+import msgpack
+import msgpack_numpy
 import numpy as np
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from qflock.errors import BadInput, RunFailed
 from qflock.experience.chunk import Rows

@@ -17,6 +17,7 @@ from qflock.job import Job
 from qflock.learner.credit import Credit
 from qflock.learner.feed import Delivery, Feed, Status
 from qflock.learner.judge import Play
+from qflock.offline.feed import LogFeed
 from qflock.rpc.address import LOOPBACK
 from qflock.store.checkpoint import Ledger
 
@@ -93,6 +94,8 @@ class LockStep:
             self._evaluator = self._stack.enter_context(closing(Evaluator(self._spec, self._job, episodes)))
 
     def connect(self, run: str, ledger: Ledger) -> Feed:
+        if self._job.task.log:
+            return LogFeed(self._job, ledger)
         return self._stack.enter_context(closing(LockStepFeed(self._spec, self._job, ledger)))
 
     def finish(self) -> None:

@@ -22,6 +22,7 @@ from qflock.learner.meter import Meter
 from qflock.learner.progress import Progress
 from qflock.results import Run
 from qflock.rpc.address import Address
+from qflock.settings.starting import source_of
 from qflock.store import segments
 from qflock.store.checkpoint import Checkpoint, Ledger
 from qflock.store.directory import RunDirectory
@@ -68,6 +69,8 @@ class Launch:
             if start:
                 method.restore(start.method, directory.chunks(segments.newest(start.segments, 0, method.memory_rows)))
                 ledger.furthest_steps = max(ledger.furthest_steps, directory.furthest_steps(ledger.steps))
+            elif settings.start_from is not None:
+                method.start_from(source_of(settings)[1])
             winner = None if ledger.winner_steps is None else Snapshot(ledger.winner_steps, directory.policy()[1])
             meter = Meter(job, ledger, method, feed, self.started)
             registry.register(meter)

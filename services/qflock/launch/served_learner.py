@@ -22,6 +22,7 @@ from qflock.settings.changing import IDENTITY_KEYS, RESUME_KEYS
 from qflock.settings.live import restore, storable
 from qflock.settings.reading import flattened
 from qflock.settings.schema import FIELDS, validate
+from qflock.settings.starting import completed
 from qflock.store import claiming
 from qflock.store.directory import RunDirectory
 
@@ -34,6 +35,8 @@ def serve_learner(target: str, settings: Mapping[str, Any], out: Path, listen: A
     given, stored = gather(target, settings), RunDirectory(out)
     for key in {"redis", "ray_address"} & set(given):
         raise BadInput(f"{key}: a served learner uses neither Redis nor Ray itself; the other roles do")
+    if given.get("data") is not None:
+        raise BadInput("data: a run on logged data has no actors to serve; use `qflock train`")
     if given.get("actors") == 0:  # A stored config may say so.
         del given["actors"]
     if not stored.identity_file.exists() or stored.is_unborn():
@@ -58,6 +61,8 @@ def serve_learner(target: str, settings: Mapping[str, Any], out: Path, listen: A
 
 def _changes(stored: RunDirectory, given: Mapping[str, Any]) -> dict[str, Any]:
     """What the command asks that the stored run does not have already. It must be the same job."""
+    if given.get("start_from") is not None:  # What it took over from that run stands, even if that run has gone.
+        given = completed(given, restore(stored.config(), {}))
     asked, named = validate(given), flattened(given)
     old, new = (validate(storable(settings)) for settings in (restore(stored.config(), {}), asked))
     keys = [key for key in FIELDS if key in named or key in IDENTITY_KEYS or key == "until_return"]

@@ -8,21 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from qflock import methods
-from qflock.envs.describing import describe, matching_spec
-from qflock.envs.making import find_spec
 from qflock.errors import BadInput
 from qflock.job import Job
+from qflock.launch.planning import plan, stored_spec
 from qflock.launch.running import Callback, Launch
 from qflock.results import Run
 from qflock.settings import defaults
 from qflock.settings.changing import RESUME_KEYS, refuse_changes
-from qflock.settings.live import is_saved_policy, plainest, restore
+from qflock.settings.live import copied, plainest, restore
 from qflock.settings.reading import from_target, merge
 from qflock.settings.schema import validate
 from qflock.store import claiming
 from qflock.store.checkpoint import Checkpoint, Ledger
 from qflock.store.directory import RunDirectory
-from qflock.store.given import KEYS, loaded
+from qflock.store.given import loaded
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +39,7 @@ def train(
 
     Args:
         target: A Gymnasium id, `module:Id`, a YAML file of settings, or a maker of environments.
+            With `data` or `start_from` it may be left out.
         out: The run directory, which must be new or empty. By default, a new one under runs/.
         callback: Called with a `Progress` for each row of metrics.
         quiet: Show no progress.
@@ -78,8 +78,7 @@ def gather(target: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
 def begin(given: Mapping[str, Any], out: str | os.PathLike[str] | None, launch: Launch) -> Run:
     if out is not None:
         claiming.refuse_if_used(RunDirectory(out))
-    spec = find_spec(asked := validate(given))
-    job = defaults.resolve(given, describe(spec, asked))
+    spec, job = plan(given)
 
     def create(stack: ExitStack) -> RunDirectory:
         directory = RunDirectory(claiming.new_folder(job) if out is None else out)
@@ -99,14 +98,14 @@ def carry_on(stored: RunDirectory, settings: Mapping[str, Any], launch: Launch) 
     elif status in ("finished", "reached") and ledger.has_spent(job.settings):
         logger.warning("%s is complete, so nothing was done. Give a larger total of steps to go on.", stored.path)
     else:
-        return launch.run(matching_spec(job), job, lambda _: stored, checkpoint)
+        return launch.run(stored_spec(job), job, lambda _: stored, checkpoint)
     return Run(stored.path, job)
 
 
 def plan_resume(stored: RunDirectory, settings: Mapping[str, Any]) -> tuple[Job, Checkpoint | None]:
     """The job as it is to go on, and where from. It writes nothing."""
     config, (_, task) = stored.config(), stored.identity()
-    if swapped := [key for key in KEYS if key in settings and is_saved_policy(config[key])]:
+    if swapped := [key for key in copied(restore(config, {})) if key in settings]:
         raise BadInput(f"{swapped[0]}: this run keeps its own copy of the one that it began with")
     checkpoint = None if stored.is_unborn() else stored.latest_checkpoint()
     ledger = checkpoint.ledger if checkpoint else Ledger()

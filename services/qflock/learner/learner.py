@@ -198,6 +198,8 @@ class Learner:
             logger.warning(
                 "%s made no update: the run ended before its warm-up, or any episode, did.", self._settings.algo
             )
+        if self.ledger.episodes and (unseen := {*self._settings.info_keys} - self.ledger.recent_infos.keys()):
+            logger.warning("info_keys: no episode's last info had %s.", ", ".join(map(repr, sorted(unseen))))
         self._evaluate(wait=True)  # The snapshot that is under way,
         if not self._stopping:
             self._evaluate(wait=True)  # and the last one, if there is a target still to meet.

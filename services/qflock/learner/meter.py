@@ -50,7 +50,7 @@ _GAUGES = {
 class Meter(Collector):
     def __init__(self, job: Job, ledger: Ledger, method: Method, feed: Feed, started: float) -> None:
         self._settings, self._ledger, self._method, self._feed = job.settings, ledger, method, feed
-        self._explores = not job.predicts and job.settings.behaviour is None
+        self._explores = not job.predicts and job.settings.behaviour is None and not job.task.log
         self._row_episodes = ledger.episodes
         self._truth = find_truth(job)
         self._origin = started - ledger.wall_seconds
@@ -64,7 +64,11 @@ class Meter(Collector):
         ledger, returns = self._ledger, chunk.counters.episode_returns
         ledger.steps += chunk.steps
         ledger.episodes += len(returns)
-        ledger.recent_returns = (ledger.recent_returns + returns)[-RECENT_EPISODES:]
+        if self._settings.data is None:  # A log's returns say nothing of this run.
+            ledger.recent_returns = (ledger.recent_returns + returns)[-RECENT_EPISODES:]
+        for key, value in zip(chunk.counters.info_keys, chunk.counters.info_values, strict=True):
+            if key in self._settings.info_keys:
+                ledger.recent_infos[key] = [*ledger.recent_infos.get(key, ()), value][-RECENT_EPISODES:]
         self.waits.count(chunk.steps, chunk.counters)
         self._lag = max(0, ledger.weights_version - chunk.weights_version)
         self._progress_at = time.time()
@@ -87,6 +91,7 @@ class Meter(Collector):
         return {
             **self.totals(),
             **({"episode_return": fmean(returns)} if returns else {}),
+            **{f"info.{key}": mean for key, mean in self._infos().items()},
             **(
                 {"epsilon": float(epsilons(self._settings, self._ledger.steps, self._ledger.episodes).mean())}
                 if self._explores
@@ -96,6 +101,10 @@ class Meter(Collector):
             "actors": self._feed.actor_count(),
             **self.waits.recent(),
         }
+
+    def _infos(self) -> dict[str, float]:
+        recent = self._ledger.recent_infos
+        return {key: fmean(recent[key]) for key in self._settings.info_keys if key in recent}
 
     def row_due(self) -> bool:
         steps, before, period = self._ledger.steps, self._last_row[0], self._settings.log_every_steps
@@ -145,6 +154,10 @@ class Meter(Collector):
         yield GaugeMetricFamily(
             "qflock_last_progress_timestamp_seconds", "When a chunk was last consumed.", self._progress_at
         )
+        infos = GaugeMetricFamily("qflock_episode_info", "Recent mean of a key in info_keys.", labels=["key"])
+        for key, mean in self._infos().items():
+            infos.add_metric([key], mean)
+        yield infos
         spent = CounterMetricFamily("qflock_stage_seconds", "Time spent.", labels=["role", "stage"])
         for role, stages in self.waits.seconds.items():
             for stage, seconds in stages.items():

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
 
 from qflock.arrays import Array, Weights
 from qflock.errors import BadInput
@@ -33,6 +35,9 @@ class Method(Protocol):
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         """Take the next chunk, which brings the run to `steps`, and do all the updates that it owes."""
+
+    def start_from(self, weights: Weights) -> None:
+        """Begin with another run's weights, which are of the same model."""
 
     def forget(self, subscription: int) -> None:
         """No more of its chunks will come, so what was kept to join them up can go."""
@@ -61,6 +66,17 @@ class QFunction(Protocol):
 
     def __call__(self, stacks: Array) -> Array:
         """Action values [batch, actions] for packed observations [batch, frame_stack, bytes]."""
+
+
+@runtime_checkable
+class Network(QFunction, Protocol):
+    """What DQN's can do besides."""
+
+    def shake(self, rng: np.random.Generator) -> None:
+        """Draw new noise, if it is noisy. It has none until then."""
+
+    def distribution(self, stacks: Array) -> tuple[Array, Array] | None:
+        """Returns and their probabilities, each [batch, actions, atoms], if it learns those."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ def epsilons(settings: Settings, position: int, episodes: int = 0) -> Array:
     The ladder is εᵢ = 0.4^(1 + 7i/(N−1)) (Horgan et al. 2018).
     """
     plan, lanes = settings.exploration, settings.envs_per_actor
-    if position < settings.warmup_steps:
+    if position < settings.warmup_steps and settings.start_from is None:
         return np.ones(lanes)
     if plan.kind == "ladder":
         return np.power(0.4, np.linspace(1, 8, lanes))

@@ -7,9 +7,14 @@ from qflock.errors import BadInput
 from qflock.settings.live import storable
 from qflock.settings.schema import FIELDS, Settings, validate
 
-_WORLD = ("env", "env_kwargs", "wrappers", "max_episode_steps")
-_ENVIRONMENT = (*_WORLD, "envs_per_actor")
-IDENTITY_KEYS = (*_WORLD, "algo", "preset", "seed")  # Their defaults depend on nothing, so leaving one out says much.
+WORLD_KEYS = ("env", "env_kwargs", "wrappers", "max_episode_steps")
+_ENVIRONMENT = (*WORLD_KEYS, "envs_per_actor")
+IDENTITY_KEYS = (
+    *WORLD_KEYS,
+    "algo",
+    "preset",
+    "seed",
+)  # Their defaults depend on nothing, so leaving one out says much.
 EVALUATION_KEYS = (*_ENVIRONMENT, "seed", "eval")
 RESUME_KEYS = (
     *_ENVIRONMENT,
@@ -24,10 +29,10 @@ RESUME_KEYS = (
         "checkpoint",
         "log_every_steps",
     ),
-    *("optimizer.schedule", "optimizer.decay_steps", "optimizer.final_rate_share"),
+    *("optimizer.schedule", "optimizer.decay_steps", "optimizer.final_rate_share", "prioritised.correction_steps"),
     *("actors", "chunk_length", "window_steps", "broadcast_period_updates"),
     *("device", "precision", "learner_threads"),
-    *("env_restarts", "silence_seconds", "outage_seconds"),
+    *("env_restarts", "silence_seconds", "outage_seconds", "info_keys", "tensorboard"),
 )
 
 

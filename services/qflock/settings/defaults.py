@@ -7,7 +7,7 @@ from typing import Any
 from qflock import methods
 from qflock.errors import BadInput
 from qflock.experience.codec import MAX_CHUNK_BYTES, row_bytes
-from qflock.job import Job, Task
+from qflock.job import Job, LogSize, Task
 from qflock.settings.reading import flattened, merge
 from qflock.settings.schema import FIELDS, METHOD_KEYS, Settings, validate
 
@@ -15,16 +15,19 @@ _USUAL_CHUNK_BYTES = 1 << 20
 _ATARI = {"frame_stack": 4, "clip_rewards": True, "eval.episodes": 10}
 
 
-def resolve(given: Mapping[str, Any], task: Task) -> Job:
-    """The job for these settings. Each layer of defaults is worked out from the ones before it."""
+def resolve(given: Mapping[str, Any], task: Task, inherited: Mapping[str, Any] = {}) -> Job:
+    """The job for these settings. Each layer of defaults is worked out from the ones before it.
+
+    `inherited` values count as given, except where the method has no use for them.
+    """
     algorithm = methods.find(validate(given).algo)
     defaults: dict[str, Any] = merge(_ATARI if task.atari else {}, algorithm.fixed)
     if "envs_per_actor" in given:  # The environment may be costly, or allow only so many copies.
         defaults = merge(defaults, {"eval.envs": given["envs_per_actor"]})
-    for layer in (*algorithm.defaults, _chunks, _budget):
-        defaults = merge(defaults, layer(Job(validate(merge(defaults, given)), task)))
-    unused = _unused(Job(validate(merge(defaults, given)), task))
-    job = Job(validate(merge(defaults, unused, given)), task)
+    for layer in (*algorithm.defaults, _chunks, _budget, _logged):
+        defaults = merge(defaults, layer(Job(validate(merge(defaults, inherited, given)), task)))
+    unused = _unused(Job(validate(merge(defaults, inherited, given)), task))
+    job = Job(validate(merge(defaults, inherited, unused, given)), task)
     check(job, () if is_stored_config(given) else flattened(given))
     return job
 
@@ -37,7 +40,9 @@ def is_stored_config(given: Mapping[str, Any]) -> bool:
 def _unused(job: Job) -> dict[str, Any]:
     """The settings that the job's method does not read, with the one value that each may have."""
     algorithm = methods.find(job.settings.algo)
-    used = algorithm.uses(job)
+    used = {*algorithm.uses(job)}
+    if job.task.log:  # Nobody acts. A prediction may still be told how the log's actions were chosen.
+        used -= {"exploration"} if algorithm.predicts else {"exploration", "behaviour"}
     unused = [key for key in METHOD_KEYS if key not in used and key.partition(".")[0] not in used]
     return {key: algorithm.fixed.get(key, FIELDS[key].default) for key in unused}
 
@@ -58,16 +63,29 @@ def _budget(job: Job) -> dict[str, Any]:
     }
 
 
+def _logged(job: Job) -> dict[str, Any]:
+    if not job.task.log:
+        return {}
+    scoring = {"eval.episodes": 0} if job.settings.env is None else {}
+    return {"actors": 0, "broadcast_period_updates": None, "checkpoint.retain_steps": 0, **scoring}
+
+
 def _hint(key: str, settings: Settings) -> str:
     """The other setting that makes this one idle, if there is one."""
+    group = key.partition(".")[0]
+    if settings.data is not None and group in ("exploration", "behaviour"):
+        return " when it learns from data"
     deciders = {
         "features": "features.kind",
         "hidden_sizes": "model",
         "solver.ridge": "solver.kind",
         "exploration": "behaviour" if settings.behaviour is not None else None,
     }
-    decider = deciders.get(key) or deciders.get(key.partition(".")[0])
-    return f" when {decider} is {settings[decider]!r}" if decider and settings.algo != "dqn" else ""
+    if settings.algo == "dqn":
+        deciders = {"hidden_sizes": "network", "layer_norm": "network", "stream_size": "dueling"}
+        deciders |= {name: f"{name}.enabled" for name in ("prioritised", "munchausen")}
+    decider = deciders.get(key) or deciders.get(group)
+    return f" when {decider} is {settings[decider]!r}" if decider else ""
 
 
 def usual_window(settings: Settings) -> int:
@@ -79,8 +97,28 @@ def usual_window(settings: Settings) -> int:
     return 2 * actors * settings.envs_per_actor * settings.chunk_length
 
 
+def _check_log(job: Job, log: LogSize) -> None:
+    settings = job.settings
+    if methods.find(settings.algo).on_policy:
+        raise BadInput(
+            f"data: {settings.algo} is on-policy, so it must choose its own actions. "
+            "From logged data, use dqn, lspi, fitted-q, q-learning or greedy-gq"
+        )
+    if job.predicts and settings.behaviour is None and not log.has_probabilities:
+        raise BadInput(f"data: {settings.algo} must know each action's chance; give `probabilities`, or set behaviour")
+    for key in ("actors", "redis", "ray_address", "info_keys"):
+        if settings[key]:
+            raise BadInput(f"{key}: a run on logged data collects nothing, so it has no use for this")
+    if settings.env is None and (settings.eval.episodes or settings.until_return is not None):
+        raise BadInput("eval.episodes, until_return: an evaluation needs an environment; set env")
+
+
 def check(job: Job, chosen: Collection[str] = ()) -> None:
     settings = job.settings
+    if job.task.log:
+        _check_log(job, job.task.log)
+    if settings.info_keys and job.task.atari:
+        raise BadInput("info_keys: the batched Atari emulator has no info; set atari.native=false")
     for key, value in _unused(job).items():
         if settings[key] != value or (key in chosen and key not in methods.find(settings.algo).fixed):
             raise BadInput(f"{key}: {settings.algo} does not use this setting{_hint(key, settings)}")

@@ -3,37 +3,47 @@
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import qflock
 from qflock.errors import BadInput
+from qflock.experience.log import Log
 from qflock.settings.reading import merge
 from qflock.settings.schema import FIELDS, Settings, validate
 
 PLACEHOLDER = "<live object>"
-SAVED_POLICY = "<copied into this run>"
+COPIED = "<copied into this run>"
+POLICY_KEYS = ("policy", "behaviour")
 _TUPLE = "<tuple>"
+_ARGUMENTS = ("env_kwargs", "network_kwargs", "loss_kwargs")
 
 
 def storable(settings: Settings) -> dict[str, Any]:
     """The settings as plain data, with a placeholder for each one that holds a live object."""
     values = {key: settings[key] for key, field in FIELDS.items() if not field.exclude}
-    arguments = {name: _packed(value) for name, value in settings.env_kwargs.items()}
-    values |= {
-        key: SAVED_POLICY if is_saved_policy(value) else PLACEHOLDER for key, value in live_objects(settings).items()
-    }
-    return merge(values | {"env_kwargs": {name: v if _is_plain(v) else PLACEHOLDER for name, v in arguments.items()}})
+    values |= {key: COPIED if key in copied(settings) else PLACEHOLDER for key in live_objects(settings)}
+    for key in _ARGUMENTS:
+        values[key] = {name: v if _is_plain(v) else PLACEHOLDER for name, v in _packed(settings[key]).items()}
+    return merge(values)
 
 
 def live_objects(settings: Settings) -> dict[str, Any]:
     return {key: settings[key] for key in FIELDS if not _is_plain(settings[key])}
 
 
+def copied(settings: Settings) -> dict[str, Any]:
+    """The live objects of which a run directory keeps a copy."""
+    policies = {key: settings[key] for key in POLICY_KEYS if is_saved_policy(settings[key])}
+    return policies | ({"data": settings.data} if isinstance(settings.data, Log) else {})
+
+
 def is_saved_policy(value: Any) -> bool:
     """Whether it is a trained policy that can be stored whole."""
-    return isinstance(value, qflock.Policy) and not {"features.kind", "network"} & set(live_objects(value.job.settings))
+    needed = ("features.kind", "network", "network_kwargs", "loss", "loss_kwargs")
+    return isinstance(value, qflock.Policy) and all(_is_plain(_packed(value.job.settings[key])) for key in needed)
 
 
 def restore(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
@@ -43,10 +53,8 @@ def restore(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
 def require_objects(settings: Settings, *keys: str) -> None:
     """Ask, by name, for those of these live objects that stored settings lack."""
     missing = [key for key in keys if isinstance(settings[key], str) and settings[key] == PLACEHOLDER]
-    if "env_kwargs" in keys:
-        missing += [
-            f"env_kwargs.{name}" for name, v in settings.env_kwargs.items() if isinstance(v, str) and v == PLACEHOLDER
-        ]
+    for key in set(_ARGUMENTS) & set(keys):
+        missing += [f"{key}.{name}" for name, v in settings[key].items() if isinstance(v, str) and v == PLACEHOLDER]
     if names := sorted({key.partition(".")[0] for key in missing}):
         raise BadInput(
             f"{', '.join(missing)}: this run was given a live Python object, which is not stored; "
@@ -62,14 +70,18 @@ def plainest(given: Mapping[str, Any]) -> dict[str, Any]:
             {_named(name): arguments for name, arguments in entry.items()} if isinstance(entry, dict) else _named(entry)
             for entry in values["wrappers"]
         ]
-    if isinstance(values.get("env_kwargs"), dict):
-        values["env_kwargs"] = _unpacked(values["env_kwargs"])
+    values |= {key: _unpacked(values[key]) for key in _ARGUMENTS if key in values}
+    for key in ("data", "start_from"):
+        if isinstance(values.get(key), str | os.PathLike) and values[key] not in (PLACEHOLDER, COPIED):
+            values[key] = str(Path(values[key]).expanduser().absolute())
     if isinstance(values.get("env"), type) and hasattr(values["env"], "unwrapped"):  # a Gymnasium class
         values["env"] = _named(values["env"])
     if isinstance(values.get("features"), dict):
         values["features"] = {key: _plain(value) for key, value in values["features"].items()}
     return values | {
-        key: _plain(values[key]) for key in ("network", "policy", "behaviour", "initial_weights") if key in values
+        key: _plain(values[key])
+        for key in ("network", "loss", "policy", "behaviour", "initial_weights")
+        if key in values
     }
 
 

@@ -8,6 +8,7 @@ from qflock.errors import BadInput
 from qflock.settings.parsing import NotYaml, parse
 
 MAX_FILE_BYTES = 1 << 20
+_SHORT = {"features": "kind", "prioritised": "enabled", "munchausen": "enabled"}  # what a group's bare name sets
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -15,8 +16,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            short = key == "features" and not isinstance(value, dict)
-            name, *inner = ("features", "kind") if short else str(key).split(".")
+            short = key in _SHORT and not isinstance(value, dict)
+            name, *inner = (key, _SHORT[key]) if short else str(key).split(".")
             for part in reversed(inner):
                 value = {part: value}
             _overlay(merged, name, value)

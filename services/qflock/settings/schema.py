@@ -46,6 +46,32 @@ class TargetNetwork(Group):
     """Bootstrap from a frozen copy of the network. If false, from the network itself."""
     period_updates: Positive = 16
     """Updates between copies."""
+    tau: Annotated[Share, Field(gt=0)] = 1.0
+    """Each copy moves the target this share of the way. Below 1 it is a soft update, by default after every update."""
+
+
+class Prioritised(Group):
+    enabled: bool = False
+    """Replay steps in proportion to their priority, such as their TD error. `prioritised: true` is short for this."""
+    exponent: Share = 0.5
+    """α, the power that priorities are raised to."""
+    correction_start: Share = 0.4
+    """β at step 0: how fully importance weights undo the bias of the sampling."""
+    correction_end: Share = 1.0
+    """β from `prioritised.correction_steps` on."""
+    correction_steps: Count = 100_000
+    """Steps over which β changes in a straight line."""
+
+
+class Munchausen(Group):
+    enabled: bool = False
+    """Bootstrap from a softmax policy, and add its log to the reward. `munchausen: true` is short for this."""
+    temperature: Amount = 0.03
+    """τ of the softmax, in units of reward."""
+    scale: Share = 0.9
+    """α, the share of τ ln π(a) that is added."""
+    floor: Annotated[float, Field(le=0), _number] = -1.0
+    """l₀, where τ ln π(a) is clipped."""
 
 
 class Exploration(Group):
@@ -151,7 +177,7 @@ class Atari(Group):
 
 
 class Settings(Group):
-    env: Any
+    env: Any = None
     """A Gymnasium id, `module:Id` or `module:Class`. In Python, also a class or function that makes an environment."""
     env_kwargs: dict[str, Any] = {}
     """Arguments for the environment."""
@@ -162,10 +188,12 @@ class Settings(Group):
     frame_stack: Annotated[Positive, Field(le=64)] = 1
     """Newest observations that the policy sees together."""
     atari: Atari = Atari()
+    data: Any = None
+    """Learn from this run's experience, or in Python from these episodes, and collect none. `env` is then optional."""
 
     algo: str = "dqn"
     """The method."""
-    preset: Literal["nature"] | None = None
+    preset: Literal["nature", "rainbow", "apex"] | None = None
     """A published agent, whose values replace the defaults."""
     steps: Positive = 100_000
     """Agent actions to collect, over all environments."""
@@ -187,10 +215,20 @@ class Settings(Group):
     """Choose the bootstrap action with the online network."""
     dueling: bool = True
     """Build Q from a state value and advantages."""
-    loss: Literal["huber", "squared"] = "squared"
-    """The loss on the TD error."""
+    stream_size: Positive | None = None
+    """With `dueling`, the width of a hidden layer that the value and the advantages each have to themselves."""
+    noisy: bool = False
+    """Explore by learned noise on the dense layers' weights. ε is then 0 by default."""
+    loss: Any = "squared"
+    """`squared`, `huber`, the distributional `c51` and `quantile`, or `module:Class`."""
+    loss_kwargs: dict[str, Any] = {}
+    """Arguments for the loss."""
     network: Any = "mlp"
-    """`mlp`. For DQN also `compact` or `nature`, which have convolutions; for the others, a torch `module:Class`."""
+    """`mlp` or `module:Class`. For DQN also `compact`, `nature` or `impala`, which have convolutions."""
+    network_kwargs: dict[str, Any] = {}
+    """Arguments for the network."""
+    start_from: Any = None
+    """A run, or in Python a policy, whose model and weights this run starts with."""
     hidden_sizes: list[Positive] = [128, 128]
     """Widths of the dense layers."""
     layer_norm: bool = True
@@ -207,7 +245,9 @@ class Settings(Group):
     """Steps of uniformly random actions before the first update."""
     optimizer: OptimizerSettings = OptimizerSettings()
     replay: Replay = Replay()
+    prioritised: Prioritised = Prioritised()
     target_network: TargetNetwork = TargetNetwork()
+    munchausen: Munchausen = Munchausen()
     exploration: Exploration = Exploration()
 
     model: Literal["linear", "neural", "trees", "neighbours"] = "neural"
@@ -272,6 +312,10 @@ class Settings(Group):
     """Steps between rows of `metrics.jsonl`, and between calls of the callback."""
     log_every_episodes: Positive | None = None
     """Also write a row, and call the callback, after so many episodes."""
+    info_keys: list[str] = []
+    """Keys of `info`, such as `is_success`, whose values at the ends of episodes become metrics."""
+    tensorboard: bool = True
+    """Also write the metrics as TensorBoard events, into the run directory."""
 
     redis: str | None = Field(None, min_length=1, exclude=True, repr=False)
     """URL of the Redis that holds the replay log. Never stored."""
@@ -323,8 +367,6 @@ def _no_such_setting(key: str) -> str:
 
 
 def _describe(key: str, fault: Mapping[str, Any]) -> str:
-    if fault["type"] == "missing":
-        return "this setting is required"
     if fault["type"] == "extra_forbidden":
         return _no_such_setting(key)
     if fault["type"] == "model_type":

@@ -19,6 +19,7 @@ class Ledger:
     steps: int = 0
     episodes: int = 0
     recent_returns: list[float] = field(default_factory=list)
+    recent_infos: dict[str, list[float]] = field(default_factory=dict)
     weights_version: int = 0
     checked_at: int = 0  # the steps of the last snapshot sent for evaluation
     wall_seconds: float = 0.0

@@ -38,7 +38,7 @@ def refuse_if_used(directory: RunDirectory, advice: str = "Choose another, or re
 
 def new_folder(job: Job) -> Path:
     """Make a folder under runs/ that is named after the job."""
-    env = job.settings.env
+    env = "data" if job.settings.env is None else job.settings.env
     name = re.sub(r"[^\w.-]+", "-", env if isinstance(env, str) else getattr(env, "__name__", "env"))
     stem = f"{name[:80].strip('-.')}-{job.settings.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
     Path("runs").mkdir(exist_ok=True)

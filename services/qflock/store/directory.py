@@ -30,6 +30,7 @@ class RunDirectory:
         self.epochs_file = self.path / "epochs.json"
         self.checkpoint_folder = self.path / "checkpoints"
         self.experience_folder = self.path / "experience"
+        self.events_folder = self.path / "tensorboard"
         self.unborn_mark = self.path / ".unborn"  # It stands from the start until the first checkpoint.
 
     def parts(self) -> list[Path]:
@@ -86,6 +87,10 @@ class RunDirectory:
 
     def furthest_steps(self, checkpointed: int) -> int:
         return segments.furthest(self.experience_folder, checkpointed)
+
+    def retained(self, checkpoint: Checkpoint) -> Iterator[Chunk]:
+        """All the experience that it keeps. For a run that learned from a log, that is the log."""
+        return iter(given.kept_log(self.path)) if self.identity()[1].log else self.chunks(checkpoint.segments)
 
     def chunks(self, wanted: Iterable[segments.Segment]) -> Iterator[Chunk]:
         return segments.read(self.experience_folder, wanted)

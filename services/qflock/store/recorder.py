@@ -40,12 +40,21 @@ class Recorder:
         yaml, text = YAML(), io.BytesIO()
         yaml.dump(json.loads(json.dumps(storable(job.settings))), text)  # Unshared, so it has no anchors.
         files.write_atomically(directory.config_file, text.getvalue())
+        self._events = None
+        if job.settings.tensorboard:
+            from qflock.store.events import Events
+
+            self._events = Events(
+                directory.events_folder, directory.metrics(), start.ledger.wall_seconds if start else 0
+            )
 
     def add_metrics(self, row: dict[str, Any]) -> None:
         line = json.dumps(row).encode() + b"\n"
         with files.writing(self._directory.path), self._directory.metrics_file.open("ab") as file:
             file.write(line)
         self._metrics_bytes += len(line)  # A full disk may leave part of a row, which no checkpoint must count.
+        if self._events:
+            self._events.add([row])
 
     def save_checkpoint(self, ledger: Ledger, method: Method) -> Position:
         """Gives the cursor of the oldest kept checkpoint. The log is needed only after that."""

@@ -3,7 +3,7 @@
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,13 +62,35 @@ def newest(segments: Sequence[Segment], steps: int, rows: int) -> list[Segment]:
 def read(folder: Path, segments: Iterable[Segment]) -> Iterator[Chunk]:
     for segment in segments:
         path = segment.path(folder)
-        try:
-            with path.open("rb") as file:
-                while file.tell() < segment.size:
-                    (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
-                    yield codec.decode(file.read(min(length, segment.size)))
-        except (OSError, struct.error, codec.BadChunk) as error:
-            raise Damaged(path, error) from error
+        with _reading(path):
+            yield from map(codec.decode, _records(path, segment.size))
+
+
+def read_whole(path: Path) -> Iterator[Chunk]:
+    with _reading(path):
+        yield from map(codec.decode, _records(path, path.stat().st_size))
+
+
+def write_whole(path: Path, encoded: Iterable[bytes]) -> None:
+    with path.open("wb") as file:
+        file.writelines(_LENGTH.pack(len(data)) + data for data in encoded)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _records(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while file.tell() < size:
+            (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
+            yield file.read(min(length, size))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, struct.error, codec.BadChunk) as error:
+        raise Damaged(path, error) from error
 
 
 def furthest(folder: Path, steps: int) -> int:

@@ -35,15 +35,19 @@ class RowsOnly(_message.Message):
     def __init__(self, rows: _Optional[bytes] = ...) -> None: ...
 
 class Counters(_message.Message):
-    __slots__ = ("episode_returns", "episode_lengths", "acting_seconds", "stepping_seconds", "waiting_seconds")
+    __slots__ = ("episode_returns", "episode_lengths", "acting_seconds", "stepping_seconds", "waiting_seconds", "info_keys", "info_values")
     EPISODE_RETURNS_FIELD_NUMBER: _ClassVar[int]
     EPISODE_LENGTHS_FIELD_NUMBER: _ClassVar[int]
     ACTING_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEPPING_SECONDS_FIELD_NUMBER: _ClassVar[int]
     WAITING_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    INFO_KEYS_FIELD_NUMBER: _ClassVar[int]
+    INFO_VALUES_FIELD_NUMBER: _ClassVar[int]
     episode_returns: _containers.RepeatedScalarFieldContainer[float]
     episode_lengths: _containers.RepeatedScalarFieldContainer[int]
     acting_seconds: float
     stepping_seconds: float
     waiting_seconds: float
-    def __init__(self, episode_returns: _Optional[_Iterable[float]] = ..., episode_lengths: _Optional[_Iterable[int]] = ..., acting_seconds: _Optional[float] = ..., stepping_seconds: _Optional[float] = ..., waiting_seconds: _Optional[float] = ...) -> None: ...
+    info_keys: _containers.RepeatedScalarFieldContainer[str]
+    info_values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, episode_returns: _Optional[_Iterable[float]] = ..., episode_lengths: _Optional[_Iterable[int]] = ..., acting_seconds: _Optional[float] = ..., stepping_seconds: _Optional[float] = ..., waiting_seconds: _Optional[float] = ..., info_keys: _Optional[_Iterable[str]] = ..., info_values: _Optional[_Iterable[float]] = ...) -> None: ...

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qflock.arrays import Weights
+from qflock.errors import BadInput
 from qflock.experience.chunk import Chunk
 from qflock.job import Job
 from qflock.methods import State
@@ -53,6 +54,12 @@ class Classic:
                 self._held,
                 steps,
             )
+
+    def start_from(self, weights: Weights) -> None:
+        if (stored := weights["w"].size if "w" in weights else 0) != self.arrays["w"].size:
+            raise BadInput(f"start_from: that run has {stored:,} weights, and this model {self.arrays['w'].size:,}")
+        for name in self.arrays.keys() & {"w", "average"}:
+            self.arrays[name][:] = weights["w"].ravel()
 
     def frame(self, chunk: Chunk) -> Batch:
         """The steps that the chunk makes ready. They go into the memory, if there is one."""

@@ -25,6 +25,8 @@ def _shape(entry: Entry, job: Job) -> dict[str, Any]:
         values["model"] = "neural"
     if entry.aim == "policy":
         values |= {"head": "state", "broadcast_period_updates": None}
+    if log := job.task.log:  # A least-squares fit gains nothing from a second pass.
+        values["steps"] = max(log.steps, settings.steps) if "learning_rate" in entry.keys else log.steps
     if settings.episodes:
         values |= {"steps": max(100_000, 10_000 * settings.episodes), "envs_per_actor": 1}
         values["log_every_episodes"] = math.ceil(settings.episodes / 100)
@@ -74,7 +76,7 @@ def _step_size(entry: Entry, job: Job) -> dict[str, Any]:
         optimizer |= {"schedule": "linear", "final_rate_share": 0.02, "normalize": not neural, "average": job.predicts}
         rate = 0.003 if neural else _linear_rate(job)
         # The correction slows learning, so it is kept slight unless the behaviour can make TD unstable.
-        unstable = settings.behaviour is not None and settings.features.kind != "table"
+        unstable = (settings.behaviour is not None or bool(job.task.log)) and settings.features.kind != "table"
         correction = rate if neural or settings.algo == "gtd2" else rate / (4 if unstable else 100)
     return {"optimizer": optimizer, "learning_rate": rate, "correction_rate": correction, "hidden_sizes": [32]}
 
@@ -113,16 +115,16 @@ def _collection(entry: Entry, job: Job) -> dict[str, Any]:
     settings, steps = job.settings, _expected_steps(job)
     lanes = 1 if settings.episodes else max(1, min(32, steps // 5000))  # Each should see many episodes.
     in_rounds = "round_steps" in entry.keys
-    rounds = 1 if settings.behaviour is not None or steps <= 10_000 else 5
+    rounds = 1 if settings.behaviour is not None or job.task.log or steps <= 10_000 else 5
     # Linear features generalise, so they explore by themselves where the first values are too high.
     generalises = settings.model == "linear" and settings.features.kind != "table" and not in_rounds
     return {
         "envs_per_actor": lanes,
         "chunk_length": 64 if job.predicts or in_rounds else 8 if settings.actors else 16,
-        "exploration.start": 0.1 if generalises else 1.0,
+        "exploration.start": 0.1 if generalises or settings.start_from is not None else 1.0,
         "exploration.end": 0.05 if entry.aim == "greedy" else 0.0,
         "exploration.decay_steps": _span(job) // 2,
-        "replay.capacity": max(100_000, min(settings.steps, 1_000_000)),
+        "replay.capacity": job.task.log.steps if job.task.log else max(100_000, min(settings.steps, 1_000_000)),
         "batch_size": 32 if entry.rule else 100,
         "samples_per_step": 1 if settings.model == "neural" else 4,
         "warmup_steps": 0 if settings.offline else min(1000, steps // 10),

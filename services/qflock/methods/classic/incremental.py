@@ -40,7 +40,7 @@ def new_work(job: Job, size: int, heads: int, rule: Rule, aim: Aim, offline: boo
 
 
 def _likely_cause(settings: Settings) -> str:
-    off_policy = settings.behaviour is not None or settings.algo == "q-learning"
+    off_policy = settings.behaviour is not None or settings.data is not None or settings.algo == "q-learning"
     approximate = settings.features.kind != "table" or settings.model == "neural"
     if off_policy and settings.algo in ("etd", "mc"):
         return "Products of importance ratios can have unbounded variance: bring behaviour closer to policy"

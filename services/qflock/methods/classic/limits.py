@@ -57,7 +57,9 @@ def _conflicts(entry: Entry, job: Job) -> Iterator[str]:
         yield "targets: `return` is for replay-td; otherwise use mc or lsmc"
     if settings.solver.kind == "incremental" and algo not in ("lsmc", "lstd"):
         yield "solver.kind: `incremental` is for lsmc and lstd"
-    if settings.network in ("compact", "nature"):
+    if settings.start_from is not None and settings.initial_weights is not None:
+        yield "initial_weights, start_from: give one of the two"
+    if settings.network in ("compact", "nature", "impala"):
         yield f"network: {algo} takes `mlp`, or module:Class"
 
 

@@ -32,7 +32,7 @@ class LSPI(InRounds):
     def fit(self, data: Batch) -> Iterator[dict[str, float]]:
         model, steps = self.q.bind(data.observations), data.steps
         onward = steps.onward
-        if self.updates or self.settings.initial_weights is not None:
+        if self.updates or self.settings.initial_weights is not None or self.settings.start_from is not None:
             onward = self._improve(model, steps, onward)
         seen = {hash(onward.tobytes())}
         for _ in range(self.settings.max_iterations):

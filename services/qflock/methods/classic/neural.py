@@ -20,16 +20,18 @@ from qflock.settings.live import require_objects
 
 def _network(job: Job, inputs: int, outputs: int) -> nn.Module:
     """The built-in one uses tanh, since gradient TD needs second derivatives."""
-    require_objects(job.settings, "network")
+    require_objects(job.settings, "network", "network_kwargs")
     maker = job.settings.network
     if maker == "mlp":
         sizes = [inputs, *job.settings.hidden_sizes, outputs]
         return nn.Sequential(*[layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.Tanh())][:-1])
     maker = find_class("network", maker, nn.Module, "torch.nn.Module") if isinstance(maker, str) else maker
     try:
-        network = maker(inputs, outputs)
+        network = maker(inputs, outputs, **job.settings.network_kwargs)
     except TypeError as error:
-        raise BadInput(f"network: expected a class that is made as Class(inputs, outputs): {error}") from error
+        raise BadInput(
+            f"network: expected a class that is made as Class(inputs, outputs, **network_kwargs): {error}"
+        ) from error
     if not isinstance(network, nn.Module):
         raise BadInput(f"network: expected a torch.nn.Module, and got {network!r}")
     return network

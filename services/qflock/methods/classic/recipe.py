@@ -17,7 +17,7 @@ def _uses(entry: Entry, job: Job) -> set[str]:
     keys = {"model", "head", "schedules_count", *entry.keys}
     keys |= {f"features.{name}" for name in ("kind", "constant", *options)}
     if settings.model == "neural":
-        keys |= {"network", "hidden_sizes"}
+        keys |= {"network", "hidden_sizes"} | ({"network_kwargs"} if settings.network != "mlp" else set())
     if entry.aim == "policy":
         keys |= {"policy", "behaviour"}
     elif entry.aim == "greedy":
@@ -28,6 +28,8 @@ def _uses(entry: Entry, job: Job) -> set[str]:
         keys.discard("solver.ridge")
     if settings.algo == "batch-ls" and settings.solver.rule == "average":
         keys -= {"learning_rate", "optimizer", "initial_weights"}
+    if "initial_weights" in keys:
+        keys.add("start_from")
     if settings.targets == "oracle":
         keys -= {"trace_decay", "trace", "view"}
     return keys

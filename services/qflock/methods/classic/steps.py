@@ -86,10 +86,10 @@ class Framer:
         self._aim, self._oracle = aim, oracle
         self._actions, self._by_action = job.actions.count, settings.head != "state"
         self._policy = fixed_policy(job, "policy") if aim == "policy" else None
-        off_policy = job.predicts and settings.behaviour is not None
-        self._behaviour = fixed_policy(job, "behaviour") if off_policy else None
+        self._off_policy = job.predicts and (settings.behaviour is not None or bool(job.task.log))
+        self._behaviour = fixed_policy(job, "behaviour") if job.predicts and settings.behaviour is not None else None
         # On-policy, the action that was really taken next is a sample of the policy's.
-        self._sampled = self._by_action and wait != "nothing" and aim != "greedy" and not off_policy
+        self._sampled = self._by_action and wait != "nothing" and aim != "greedy" and not self._off_policy
 
     def __call__(self, chunk: Chunk, position: int, episodes: int = 0) -> Batch:
         rows, lanes, now = self.stitcher.add(chunk)
@@ -100,7 +100,7 @@ class Framer:
         actions = events["action"].astype(np.int64)
         next_actions = after["action"].astype(np.int64)
         chances = None
-        if self._policy and len(now) and (self._by_action or self._behaviour):
+        if self._policy and len(now) and (self._by_action or self._off_policy):
             chances = self._policy(rows.observations, rows.masks)
         ratios = ones if chances is None else self._ratios(rows, now, chances[now], actions)
 
@@ -136,12 +136,17 @@ class Framer:
 
     def _ratios(self, rows: Rows, now: Array, chances: Array, actions: Array) -> Array:
         """ρ = π(a|s) / b(a|s)"""
-        if not self._behaviour:
+        if not self._off_policy:
             return np.ones(len(now))
-        behaviour = self._behaviour(rows.observations[now], rows.masks[now])
+        taken = np.arange(len(now)), actions
+        if self._behaviour:
+            behaviour = self._behaviour(rows.observations[now], rows.masks[now])
+        else:  # A log tells only the chance of the action that was taken, and so what is left for the others.
+            logged = rows.events["probability"][now + 1].astype(float)
+            behaviour = np.repeat(1 - logged[:, None], self._actions, 1)
+            behaviour[taken] = logged
         if ((chances > 0) & (behaviour == 0)).any():
             raise RunFailed(
                 "behaviour: it never takes an action that the policy takes, so the policy's values cannot be learned"
             )
-        taken = np.arange(len(now)), actions
         return np.asarray(chances[taken] / behaviour[taken])

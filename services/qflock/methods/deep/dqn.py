@@ -1,4 +1,4 @@
-"""Deep Q-learning, with replay and the target network each switchable."""
+"""Deep Q-learning. Every variant is a setting of this one agent."""
 
 import copy
 import math
@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from qflock.arrays import Array, Weights
-from qflock.errors import RunFailed
+from qflock.errors import BadInput, RunFailed
 from qflock.experience.chunk import Chunk
 from qflock.job import Job
 from qflock.methods import State
 from qflock.methods.deep import hardware
-from qflock.methods.deep.losses import LOSSES, q_targets
-from qflock.methods.deep.network import QNetwork, to_numpy
+from qflock.methods.deep.batches import Batcher
+from qflock.methods.deep.network import QNetwork, fill, to_numpy
 from qflock.methods.deep.optimizers import Optimizer
+from qflock.methods.deep.priorities import Priorities
 from qflock.methods.deep.replica import Replica
-from qflock.methods.schedules import learning_rate
+from qflock.methods.schedules import learning_rate, linear
 from qflock.seeds import Use, draw_seeds, stream
 
 _BLOCK_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fastest within its cache
@@ -28,98 +29,116 @@ _CALIBRATION_ROWS = 4096
 class DQN:
     def __init__(self, job: Job, device: torch.device) -> None:
         self._settings = settings = job.settings
-        self._device = device
-        self._dtype = hardware.choose_dtype(job, self._device)
-        precision, threads = str(self._dtype).removeprefix("torch."), torch.get_num_threads()
+        self._device, dtype = device, hardware.choose_dtype(job, device)
+        precision, threads = str(dtype).removeprefix("torch."), torch.get_num_threads()
         self.hardware = {"device": str(device), "precision": precision, "threads": threads}
         self._rng = stream(settings.seed, Use.LEARNER)
-        self.online = QNetwork(job, *draw_seeds(self._rng, 1)).to(self._device)
-        self.target = copy.deepcopy(self.online) if settings.target_network.enabled else self.online
-        self.replica = Replica(job, self._device)
-        self._parameters = list(self.online.parameters())
-        self._optimizer = Optimizer(self._parameters, settings.optimizer, settings.batch_size)
-        self._loss = LOSSES[settings.loss]
+        (self._seed,) = draw_seeds(self._rng, 1)
+        self.online = QNetwork(job, self._seed).to(device)
+        self.target = copy.deepcopy(self.online).eval() if settings.target_network.enabled else self.online
+        self._networks = {self.online, self.target}
+        for network in self._networks:
+            network.lower(dtype)
+        self.replica = Replica(job, device)
+        self.priorities = Priorities(self.replica, settings.prioritised) if settings.prioritised.enabled else None
+        self._batches = Batcher(settings, self.online, self.target, self.replica, dtype)
+        self._parameters, self._weights = self.online.trained()
+        self._target_weights = self.target.trained()[1]
+        self._optimizer = Optimizer(self._weights, settings.optimizer, settings.batch_size)
         self.memory_rows = self.replica.capacity
         self.updates = self.samples = 0
         self._untrained = 0  # Without replay, the first row that is still to be trained on.
         self._totals = np.zeros(3)  # updates, loss and Q since the last report
 
-        widest = max(*settings.hidden_sizes, 1, sum(source.width for source in self.online.sources))
-        self._block_updates = max(1, _BLOCK_BYTES[self._device.type] // (4 * widest * settings.batch_size))
+        widest = max(*settings.hidden_sizes, 1, sum(source.width for source in self.online.sources.values()))
+        self._block_updates = max(1, _BLOCK_BYTES[device.type] // (4 * widest * settings.batch_size))
 
     def learn(self, chunk: Chunk, steps: int) -> None:
-        settings = self._settings
+        settings, copies = self._settings, self._settings.target_network
         self.replica.add(chunk)
+        if self.priorities:
+            self.priorities.admit()
         if steps <= settings.warmup_steps:
             self._untrained = self.replica.added
         due = math.floor(settings.samples_per_step * (steps - settings.warmup_steps) / settings.batch_size)
-        rate = float(learning_rate(settings, steps))
-        with torch.enable_grad():
+        with torch.enable_grad(), hardware.seeded(self._device, self._seed + self.updates):
             while self.updates < due and len(arrivals := self._next_block(due - self.updates)):
-                if not self.updates:
+                if not self.updates and settings.normalize_observations and settings.start_from is None:
                     self._calibrate()
-                self._train(arrivals, rate)
-                if self.updates % settings.target_network.period_updates == 0:
-                    self._copy_to_target()
+                self._train(arrivals, steps)
+                if copies.enabled and self.updates % copies.period_updates == 0:
+                    self._move_target(copies.tau)
 
     def _next_block(self, owed: int) -> Array:
         """Rows for as many minibatches as can share one pass of the target network."""
         batch, target = self._settings.batch_size, self._settings.target_network
         frozen_for = target.period_updates - self.updates % target.period_updates if target.enabled else 1
-        size = batch * min(owed, frozen_for, self._block_updates)
+        count = min(owed, frozen_for, self._block_updates)
+        if self.priorities:
+            return self.priorities.draw(count, batch, self._rng)
         if self._settings.replay.enabled:
-            return self.replica.draw(size, self._rng)
-        fresh = self.replica.since(self._untrained)[:size]
+            return self.replica.draw(count * batch, self._rng)
+        fresh = self.replica.since(self._untrained)[: count * batch]
         fresh = fresh[: len(fresh) - len(fresh) % batch]
         if len(fresh):
             self._untrained = int(fresh[-1]) + 1
         return fresh
 
-    def _train(self, arrivals: Array, rate: float) -> None:
-        batch = self.replica.transitions(arrivals)
-        actions, returns, discounts, allowed = (
-            torch.as_tensor(column, device=self._device)
-            for column in (batch.actions[:, None], batch.returns, batch.discounts, batch.next_allowed)
-        )
-        with torch.no_grad():
-            next_states = self.online.read(self.replica.frames, batch.next_slots, self._dtype)
-            next_values = self.target.forward(next_states)
-            targets = q_targets(returns, discounts, next_values, next_values, allowed)
-            states = self.online.read(self.replica.frames, batch.slots, self._dtype)
-
-        losses, chosen, size = [], [], self._settings.batch_size
-        for part in (slice(start, start + size) for start in range(0, len(arrivals), size)):
-            if self._settings.double and self.target is not self.online:
+    def _train(self, arrivals: Array, steps: int) -> None:
+        settings, loss_of = self._settings, self.online.loss
+        rate, weights = float(learning_rate(settings, steps)), self._importance(arrivals, steps)
+        means, taken, priorities = [], [], []
+        for index, batch in enumerate(self._batches(arrivals, self._rng)):
+            losses = loss_of.forward(batch)
+            if getattr(losses, "shape", None) != batch.returns.shape:
+                given = list(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
+                raise RunFailed(f"loss: it must return a number for each sample, [{len(batch.returns)}] (got {given})")
+            mean = (losses if weights is None else losses * weights[index]).mean()
+            self._optimizer.step(torch.autograd.grad(mean, self._parameters, materialize_grads=True), rate)
+            self.online.refresh()
+            means.append(mean.detach())
+            taken.append(batch.taken.detach())
+            if self.priorities:
                 with torch.no_grad():
-                    choosing = self.online.forward([piece[part] for piece in next_states])
-                target = q_targets(returns[part], discounts[part], next_values[part], choosing, allowed[part])
-            else:
-                target = targets[part]
-            values = self.online.forward([piece[part] for piece in states]).gather(1, actions[part]).squeeze(1)
-            loss = self._loss(values, target)
-            self._optimizer.step(torch.autograd.grad(loss, self._parameters), rate)
-            losses.append(loss.detach())
-            chosen.append(values.detach())
+                    priorities.append(loss_of.priorities(batch, losses.detach()))
 
-        self._totals += (len(losses), torch.stack(losses).sum().item(), torch.cat(chosen).sum().item() / size)
-        self.updates += len(losses)
+        values = loss_of.values(torch.cat(taken)).sum().item() / settings.batch_size
+        self._totals += (len(means), torch.stack(means).sum().item(), values)
+        self.updates += len(means)
         self.samples += len(arrivals)
         if not np.isfinite(self._totals).all():
             raise RunFailed(
                 f"dqn diverged: the loss is NaN or infinite by update {self.updates:,}. "
                 "Try a lower learning_rate, or smaller rewards (clip_rewards)"
             )
+        if self.priorities:
+            self.priorities.update(arrivals, torch.cat(priorities).numpy(force=True))
+
+    def _importance(self, arrivals: Array, steps: int) -> Tensor | None:
+        """[minibatches, batch]"""
+        if not self.priorities:
+            return None
+        plan, size = self._settings.prioritised, self._settings.batch_size
+        correction = linear(plan.correction_start, plan.correction_end, plan.correction_steps, steps)
+        return torch.as_tensor(self.priorities.weights(arrivals, size, correction), device=self._device).view(-1, size)
 
     def _calibrate(self) -> None:
-        if self._settings.normalize_observations:
-            slots = np.arange(0, len(self.replica), math.ceil(len(self.replica) / _CALIBRATION_ROWS))
-            for source in self.online.sources:
-                source.calibrate(self.replica.frames, slots[:, None])
+        slots = np.arange(0, len(self.replica), math.ceil(len(self.replica) / _CALIBRATION_ROWS))
+        for source in self.online.sources.values():
+            source.calibrate(self.replica.frames, slots[:, None])
 
-    def _copy_to_target(self) -> None:
-        if self.target is not self.online:
-            with torch.no_grad():
-                torch._foreach_copy_(list(self.target.parameters()), list(self._parameters))
+    def _move_target(self, share: float) -> None:
+        torch._foreach_lerp_(self._target_weights, self._weights, share)
+        self.target.refresh()
+        for frozen, live in zip(self.target.buffers(), self.online.buffers(), strict=True):
+            frozen.copy_(live)
+
+    def start_from(self, weights: Weights) -> None:
+        for name in weights.keys() - self.online.tensors().keys():
+            raise BadInput(f"start_from: that run's model has {name}, and this one has not. Is the loss another kind?")
+        for network in self._networks:
+            fill(network.tensors(), weights)
+            network.refresh()
 
     def forget(self, subscription: int) -> None:
         self.replica.forget(subscription)
@@ -131,7 +150,7 @@ class DQN:
         return None
 
     def weights(self) -> Weights:
-        return self.online.export()
+        return to_numpy(self.online.tensors())
 
     def report(self) -> dict[str, float]:
         (count, loss, values), self._totals = self._totals.tolist(), np.zeros(3)
@@ -140,8 +159,8 @@ class DQN:
 
     def _tensors(self) -> dict[str, Tensor]:
         groups = {
-            "online": self.online.state_dict(),
-            "target": dict(self.target.named_parameters()),
+            "online": self.online.tensors(),
+            "target": {name: part for name, part in self.target.tensors().items() if not name.startswith("inputs.")},
             "optimizer": self._optimizer.tensors(),
         }
         return {f"{group}.{name}": tensor for group in groups for name, tensor in groups[group].items()}
@@ -153,13 +172,16 @@ class DQN:
             "untrained_rows": self.replica.added - self._untrained,
             "rng": self._rng.bit_generator.state,
         }
-        return State({name: to_numpy(tensor) for name, tensor in self._tensors().items()}, values)
+        return State(to_numpy(self._tensors()) | (self.priorities.state() if self.priorities else {}), values)
 
     def restore(self, state: State, recent: Iterable[Chunk]) -> None:
-        for name, tensor in self._tensors().items():
-            tensor.detach().copy_(torch.tensor(state.arrays[name]))
+        fill(self._tensors(), state.arrays)
+        for network in self._networks:
+            network.refresh()
         for chunk in recent:
             self.replica.add(chunk)
+        if self.priorities:
+            self.priorities.restore(state.arrays)
         self.updates, self.samples = state.values["updates"], state.values["samples"]
         self._untrained = self.replica.added - state.values["untrained_rows"]
         self._rng.bit_generator.state = state.values["rng"]

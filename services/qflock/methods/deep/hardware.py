@@ -34,7 +34,7 @@ def choose_dtype(job: Job, device: torch.device) -> torch.dtype:
 def choose_threads(job: Job, device: torch.device) -> int:
     """The cores that actors leave.
 
-    Dense networks gain nothing from a second thread. Behind the Nature network actors mostly wait,
+    Dense networks gain nothing from a second thread. Behind the larger networks actors mostly wait,
     so they need fewer cores than there are of them.
     """
     settings = job.settings
@@ -43,8 +43,30 @@ def choose_threads(job: Job, device: torch.device) -> int:
     if device.type == "cuda" or not has_images(job):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    taken = settings.actors // 2 if settings.network == "nature" else settings.actors
+    taken = settings.actors // 2 if settings.network in ("nature", "impala") else settings.actors
     return max(1, min(cores - taken, 8))
+
+
+def keep_freed_pages() -> None:
+    """glibc gives large blocks back to the system at once, so each update would fault its activations in anew.
+
+    Once it has seen a block of almost 32 MiB freed, it keeps those up to that size.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """A user's network or loss may draw from torch's own generator. The process's stream is left as it was."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        generator = torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(before)
 
 
 @contextmanager

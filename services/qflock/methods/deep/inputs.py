@@ -16,11 +16,23 @@ class Input(nn.Module):
     def __init__(self, leaf: Leaf, stack: int) -> None:
         super().__init__()
         self.leaf = leaf
-        self.width = stack * leaf.size
+        self.shape: tuple[int, ...] = (stack * leaf.size,)  # of one observation's input
         self._stored: torch.dtype = getattr(torch, leaf.dtype.name)
 
-    def values(self, frames: Tensor, slots: Array, device: torch.device) -> Tensor:
-        """[batch, stack, size], in the array's own dtype."""
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        return self.encode(self.values(frames, slots), dtype)
+
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        """From `values` to [batch, *shape]."""
+        raise NotImplementedError
+
+    def values(self, frames: Tensor, slots: Array) -> Tensor:
+        """[batch, stack, size], in the array's own dtype, on the model's device."""
+        device = next(iter(self._buffers.values())).device  # type: ignore[union-attr]
         rows = frames[:, self.leaf.span].index_select(0, torch.as_tensor(slots.ravel(), device=frames.device))
         return rows.to(device).view(self._stored).view(*slots.shape, -1)
 
@@ -37,15 +49,14 @@ class Categories(Input):
     def __init__(self, leaf: Leaf, stack: int) -> None:
         super().__init__(leaf, stack)
         sizes, starts = np.tile(leaf.space.sizes, stack), np.tile(leaf.space.starts, stack)
-        self.width = int(sizes.sum())
+        self.shape = (int(sizes.sum()),)
         self.register_buffer("shifts", torch.tensor(sizes.cumsum() - sizes - starts), persistent=False)
         # The zeros that pad a stack may lie outside the space, so they are moved into it.
         self.register_buffer("bounds", torch.tensor(np.array([starts, starts + sizes - 1])), persistent=False)
 
-    def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        values = self.values(frames, slots, self.shifts.device).flatten(1).long().clamp(*self.bounds)
-        hot = torch.zeros(len(slots), self.width, dtype=dtype, device=values.device)
-        return hot.scatter_(1, values + self.shifts, 1)
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        places = values.flatten(1).long().clamp(*self.bounds) + self.shifts
+        return places.new_zeros(places.shape[0], self.width, dtype=dtype).scatter_(1, places, 1)
 
 
 class Numbers(Input):
@@ -62,17 +73,14 @@ class Numbers(Input):
         self.register_buffer("scale", torch.full((leaf.size,), 1 / 255 if leaf.dtype == np.uint8 else 1.0))
 
     def calibrate(self, frames: Tensor, slots: Array) -> None:
-        values = self.values(frames, slots, self.centre.device).flatten(0, 1).double()
+        values = self.values(frames, slots).flatten(0, 1).double()
         self.centre.copy_(values.mean(0))
         spread = (values - values[0]).std(0, correction=0)
-        varies = (
-            spread > 4 * torch.finfo(self.centre.dtype).eps * values.abs().amax(0) + 1e-30
-        )  # Otherwise it is a constant, or rounding.
-        self.scale.copy_(torch.where(varies, 1 / spread, 1))
+        rounding = 4 * torch.finfo(self.centre.dtype).eps * values.abs().amax(0) + 1e-30
+        self.scale.copy_(torch.where(spread > rounding, 1 / spread, 1))
 
-    def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        values = self.values(frames, slots, self.centre.device).to(self.centre.dtype)
-        return ((values - self.centre) * self.scale).flatten(1).to(dtype)
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        return ((values.to(self.centre.dtype) - self.centre) * self.scale).flatten(1).to(dtype)
 
 
 class Image(Numbers):
@@ -82,33 +90,33 @@ class Image(Numbers):
         super().__init__(leaf, stack)
         self.scale = self.scale[0].clone()
         height, width, *channels = leaf.stored_shape
-        self.shape = (height, width, stack * math.prod(channels))
+        self.shape = (stack * math.prod(channels), height, width)
 
     def calibrate(self, frames: Tensor, slots: Array) -> None:
         """With the median frame taken away, what moves stands out, however small it is."""
         few = slots[:: math.ceil(len(slots) / 256)]
-        values = self.values(frames, few, self.centre.device).flatten(0, 1).float()
+        values = self.values(frames, few).flatten(0, 1).float()
         self.centre.copy_(values.median(0).values)
         if (span := values.max() - values.min()) > 0:
             self.scale.copy_(8 / span)
 
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        return self._shaped(super().encode(values, dtype).view_as(values).transpose(1, 2).contiguous())
+
+    def _shaped(self, pixels: Tensor) -> Tensor:
+        channels, height, width = self.shape
+        return pixels.view(-1, height, width, channels).permute(0, 3, 1, 2)
+
     def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        fused = self.centre.is_cpu and self.leaf.dtype == np.uint8
-        images = self.fused(frames, slots, dtype) if fused else self.plain(frames, slots, dtype)
-        return images.view(len(slots), *self.shape).permute(0, 3, 1, 2)
-
-    def plain(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        planes = super().forward(frames, slots, dtype).view(*slots.shape, -1)
-        return planes.transpose(1, 2).contiguous().flatten(1)
-
-    def fused(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
+        if not (self.centre.is_cpu and self.leaf.dtype == np.uint8):
+            return super().forward(frames, slots, dtype)
         from qflock.methods.deep.gather import gather_images  # Actors without images never load numba.
 
         images = torch.empty(len(slots), self.width, dtype=dtype)
         bits = images.view(torch.uint16 if dtype == torch.bfloat16 else torch.uint32).numpy()
         depth = (0,) * slots.shape[1]
         gather_images(frames.numpy(), self.leaf.offset, slots, depth, self.centre.numpy(), self.scale.item(), bits)
-        return images
+        return self._shaped(images)
 
 
 def input_for(leaf: Leaf, stack: int) -> Input:

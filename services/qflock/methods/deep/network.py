@@ -1,107 +1,160 @@
-"""The Q-network: convolutions for each image, dense layers over everything, and a float32 head."""
+"""The Q-network: scaled inputs, a body that makes features of them, and a float32 head."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import re
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from qflock.arrays import Array, Weights
+from qflock.errors import BadInput, explain
 from qflock.job import Job
-from qflock.methods.deep.inputs import Image, Input, input_for
-from qflock.methods.deep.recipe import CONVOLUTIONS
-
-
-class Torso(nn.Sequential):
-    """Turns one input into `width` features."""
-
-    def __init__(self, source: Input, convolutions: Sequence[tuple[int, int, int]]) -> None:
-        super().__init__()
-        self.width = source.width
-        if isinstance(source, Image):
-            height, width, channels = source.shape
-            for filters, kernel, stride in convolutions:
-                self.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])
-                height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-                channels = filters
-            self.width = height * width * channels
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.dim() == 2:
-            return input
-        maps: Tensor = super().forward(input)  # type: ignore[no-untyped-call]
-        return maps.permute(0, 2, 3, 1).flatten(1)  # In channels-last memory this copies nothing.
+from qflock.methods.deep.inputs import input_for
+from qflock.methods.deep.losses import Inputs
+from qflock.methods.deep.noise import NoisyLinear, add_noise
+from qflock.methods.deep.parts import make_body, make_loss
 
 
 class QNetwork(nn.Module):
     def __init__(self, job: Job, seed: int = 0) -> None:
         super().__init__()
         settings = job.settings
-        self.dueling = settings.dueling
-        self.sources = [input_for(leaf, settings.frame_stack) for leaf in job.layout.leaves]
-        self.inputs = nn.ModuleList(self.sources)
+        self._dueling, self._actions = settings.dueling, job.actions.count
+        self.sources = {leaf.key: input_for(leaf, settings.frame_stack) for leaf in job.layout.leaves}
+        self.inputs = nn.ModuleList(self.sources.values())
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            torsos = [Torso(source, CONVOLUTIONS[settings.network]) for source in self.sources]
-            self.torsos = nn.ModuleList(torsos)
-            self.dense = nn.Sequential()
-            width = sum(torso.width for torso in torsos)
-            for size in settings.hidden_sizes:
-                self.dense.append(nn.Linear(width, size))
-                if settings.layer_norm:
-                    self.dense.append(nn.LayerNorm(size))
-                self.dense.append(nn.ReLU(inplace=True))
-                width = size
-            self.head = nn.Linear(width, job.actions.count + self.dueling)
+            self.body = make_body(settings, {name: source.shape for name, source in self.sources.items()})
+            for parameter in self.body.parameters():
+                if parameter.dim() == 4:
+                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
+            width, self.loss = self._count_features(job), make_loss(settings)
+            atoms, size = self.loss.atoms or 1, settings.stream_size
+            self.streams = nn.Linear(width, 2 * size) if size else None
+            self.head = nn.Linear(size or width, atoms * (self._actions + (self._dueling and not size)))
+            self.value_head = nn.Linear(size, atoms) if size else None
         if settings.layer_norm:  # Normalised features are large, and a random head would start as noise.
             nn.init.zeros_(self.head.weight)
             nn.init.zeros_(self.head.bias)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._noisy = add_noise(self) if settings.noisy else []
+        self._exact: dict[str, Tensor] = {}  # the float32 originals of weights that are used rounded
 
-    def read(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> list[Tensor]:
+    def _count_features(self, job: Job) -> int:
+        stack = (2, job.settings.frame_stack)
+        blank = {key: s.encode(torch.zeros(*stack, s.leaf.size), torch.float32) for key, s in self.sources.items()}
+        try:
+            with torch.no_grad():
+                features = self.body.eval()(blank)
+        except Exception as error:
+            shapes = {name: list(part.shape) for name, part in blank.items()}
+            raise BadInput(f"network: it fails on a dict of inputs with shapes {shapes}:\n{explain(error)}") from error
+        if not (isinstance(features, Tensor) and features.dim() == 2 and len(features) == 2):
+            given = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise BadInput(f"network: it must return features as [batch, width]; for a batch of 2 it gave {given}")
+        self.body.train()
+        return features.shape[1]
+
+    def read(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Inputs:
         """The inputs for the stacks of rows that `slots` picks from `frames`."""
-        return [source.forward(frames, slots, dtype) for source in self.sources]
+        return {name: source.forward(frames, slots, dtype) for name, source in self.sources.items()}
 
-    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        """Q [batch, actions]. The inputs' dtype is the precision of all that lies below the head.
+    def forward(self, inputs: Inputs) -> Tensor:
+        """[batch, actions], or [batch, actions, atoms]. The inputs' dtype is the precision below the head.
 
         Dueling: Q(s, a) = V(s) + A(s, a) − mean A(s, ·) (Wang et al. 2016).
         """
-        first = inputs[0]
-        with nullcontext() if first.dtype == torch.float32 else torch.autocast(first.device.type, first.dtype):
-            parts = [torso(part) for torso, part in zip(self.torsos, inputs, strict=True)]
-            features = self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
-        outputs: Tensor = self.head(features.float())
-        if not self.dueling:
+        with _precision_of(next(iter(inputs.values()))):
+            features = self.body(inputs)
+            if self.streams:
+                features = self.streams(features).relu_()
+        if self.value_head:
+            for_value, for_actions = features.float().chunk(2, 1)
+            outputs: Tensor = torch.cat([self.value_head(for_value), self.head(for_actions)], 1)
+        else:
+            outputs = self.head(features.float())
+        if self.loss.atoms:
+            outputs = outputs.unflatten(1, (-1, self.loss.atoms))
+        if not self._dueling:
             return outputs
-        value, advantages = torch.split(outputs, [1, outputs.shape[1] - 1], 1)
+        value, advantages = torch.split(outputs, [1, self._actions], 1)
         return advantages + (value - advantages.mean(1, keepdim=True))
 
-    def export(self) -> Weights:
-        return {name: to_numpy(tensor) for name, tensor in self.state_dict().items()}
+    def values(self, inputs: Inputs) -> Tensor:
+        """Q [batch, actions]"""
+        return self.loss.values(self.forward(inputs))
 
-    def load(self, weights: Weights) -> None:
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(torch.tensor(weights[name]))
+    def shake(self, rng: np.random.Generator) -> None:
+        """Draw new noise, if the network is noisy."""
+        for layer in self._noisy:
+            layer.shake(rng)
+
+    def lower(self, dtype: torch.dtype) -> None:
+        """Keep rounded copies of the weights below the head. Autocast would make them anew in every pass."""
+        for place, layer in self.named_modules():
+            if place.startswith(("body", "streams")) and isinstance(layer, nn.Conv2d | nn.Linear | NoisyLinear):
+                for name, parameter in layer.named_parameters(place, recurse=False):
+                    if parameter.dtype != dtype:
+                        self._exact[name], parameter.data = parameter.data, parameter.data.to(dtype)
+        self._rounded = [self.get_parameter(name).detach() for name in self._exact]
+
+    def refresh(self) -> None:
+        """Follow a change in the exact weights."""
+        if self._exact:
+            torch._foreach_copy_(self._rounded, list(self._exact.values()))
+
+    def trained(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The parameters that have gradients, and the exact weights behind them."""
+        named = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+        return list(named.values()), [self._exact.get(name, parameter.detach()) for name, parameter in named.items()]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that is saved, by the names that it has in files. After they are written to, call `refresh`."""
+        tensors = self.state_dict() | self._exact
+        return {re.sub(r"^body\.(?=(torsos|dense)\.)", "", name): part for name, part in tensors.items()}
 
 
-def to_numpy(tensor: Tensor) -> Array:
-    """A row-major copy on the host."""
-    return np.array(tensor.numpy(force=True), order="C")
+def _precision_of(input: Tensor) -> AbstractContextManager[Any]:
+    return nullcontext() if input.dtype == torch.float32 else torch.autocast(input.device.type, input.dtype)
+
+
+def to_numpy(tensors: dict[str, Tensor]) -> Weights:
+    """Row-major copies on the host."""
+    return {name: np.array(tensor.numpy(force=True), order="C") for name, tensor in tensors.items()}
+
+
+def fill(tensors: dict[str, Tensor], weights: Weights) -> None:
+    """A class of the user's may have changed since the weights were saved."""
+    for name, tensor in tensors.items():
+        if (stored := weights[name].shape if name in weights else "nothing") != tensor.shape:
+            raise BadInput(f"network, loss: the model has {name} of {tuple(tensor.shape)}, and the run has {stored}")
+        tensor.copy_(torch.tensor(weights[name]))
 
 
 class FrozenQ:
-    """The network as actors and policies use it: on the CPU, in float32."""
+    """The network as actors and policies use it: on the CPU, in float32, and without noise unless it is shaken."""
 
     def __init__(self, job: Job) -> None:
-        self._network = QNetwork(job).requires_grad_(False)
+        self.network = QNetwork(job).requires_grad_(False).eval()
+        self._tensors = self.network.tensors()
 
     def load(self, weights: Weights) -> None:
-        self._network.load(weights)
+        fill(self._tensors, weights)
+
+    def shake(self, rng: np.random.Generator) -> None:
+        self.network.shake(rng)
+
+    def _read(self, stacks: Array) -> Inputs:
+        batch, depth, width = stacks.shape
+        slots = np.arange(batch * depth).reshape(batch, depth)
+        return self.network.read(torch.from_numpy(stacks.reshape(-1, width)), slots, torch.float32)
 
     def __call__(self, stacks: Array) -> Array:
-        batch, depth, width = stacks.shape
-        frames = torch.from_numpy(stacks.reshape(-1, width))
-        slots = np.arange(batch * depth).reshape(batch, depth)
-        return self._network.forward(self._network.read(frames, slots, torch.float32)).numpy()
+        return self.network.values(self._read(stacks)).numpy()
+
+    def distribution(self, stacks: Array) -> tuple[Array, Array] | None:
+        if not self.network.loss.atoms:
+            return None
+        returns, chances = self.network.loss.distribution(self.network.forward(self._read(stacks)))
+        return returns.numpy().copy(), chances.numpy()

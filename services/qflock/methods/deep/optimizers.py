@@ -19,6 +19,8 @@ class Optimizer:
         self._parameters = [parameter.detach() for parameter in parameters]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._gradients = [torch.empty_like(parameter) for parameter in self._parameters]  # Fresh pages are slow.
+        self._spreads = [torch.empty_like(parameter) for parameter in self._parameters]
         self._count = torch.zeros((), device=parameters[0].device)
         self._options = options
         self._batch_size = batch_size
@@ -27,10 +29,8 @@ class Optimizer:
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:
         """Follow the gradients of a mean loss."""
         # The fused kernel walks memory in order, so each gradient must lie as its parameter does.
-        gradients = [
-            gradient if gradient.stride() == like.stride() else torch.empty_like(like).copy_(gradient)
-            for gradient, like in zip(gradients, self._parameters, strict=True)
-        ]
+        torch._foreach_copy_(self._gradients, list(gradients))
+        gradients = self._gradients
         if most := self._options.max_gradient_norm:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             torch._foreach_mul_(gradients, (most / norm).clamp(max=1))
@@ -64,7 +64,9 @@ class Optimizer:
         torch._foreach_lerp_(self._means, gradients, 0.05)
         torch._foreach_mul_(self._squares, 0.95)
         torch._foreach_addcmul_(self._squares, gradients, gradients, 0.05)
-        spreads = torch._foreach_addcmul(self._squares, self._means, self._means, -1)
+        spreads = self._spreads
+        torch._foreach_copy_(spreads, self._squares)
+        torch._foreach_addcmul_(spreads, self._means, self._means, -1)
         torch._foreach_clamp_min_(spreads, 0)  # Rounding can take a steady gradient's variance below 0.
         torch._foreach_add_(spreads, self._options.epsilon / self._batch_size**2)
         torch._foreach_sqrt_(spreads)

@@ -1,23 +1,22 @@
-"""DQN's defaults, presets and limits. Torch is imported late, so that Ray can start meanwhile."""
+"""DQN's defaults, and the settings that it reads. Torch is imported late, so that Ray can start meanwhile."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 
 from qflock.errors import BadInput
 from qflock.job import Job
 from qflock.machine import memory_bytes
 from qflock.methods import Algorithm, Method, QFunction
-from qflock.methods.fixed_policy import acting_policy
+from qflock.methods.deep import limits
+from qflock.methods.deep.presets import by_paper, by_preset, follows_paper
+from qflock.settings.live import PLACEHOLDER
 
-MAX_INPUTS = 1 << 18  # to the first dense layer, from vectors and one-hot categories
-
-# (channels, kernel, stride) for each layer.
-CONVOLUTIONS = {
-    "mlp": (),
-    "compact": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),
-    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+_HOME = "qflock.methods.deep"
+BUILT_IN = {
+    "network": {name: f"{_HOME}.bodies:{name.title()}" for name in ("mlp", "compact", "nature", "impala")},
+    "loss": {name: f"{_HOME}.losses:{name.title()}" for name in ("huber", "squared")}
+    | {name: f"{_HOME}.distributional:{name.title()}" for name in ("c51", "quantile")},
 }
 
 _IMAGES = {
@@ -45,30 +44,6 @@ _AMPLE = {
     "broadcast_period_updates": 32,
 }
 
-# Mnih et al. 2015, with the target period of the authors' code: 10,000 steps.
-_NATURE = {
-    "steps": 10_000_000,
-    "network": "nature",
-    "hidden_sizes": [512],
-    "layer_norm": False,
-    "normalize_observations": False,
-    "n_step": 1,
-    "double": False,
-    "dueling": False,
-    "loss": "huber",
-    "clip_rewards": True,
-    "batch_size": 32,
-    "samples_per_step": 8,
-    "learning_rate": 2.5e-4,
-    "optimizer": {"kind": "rmsprop", "epsilon": 0.01, "final_rate_share": 1.0, "max_gradient_norm": None},
-    "warmup_steps": 50_000,
-    "replay.capacity": 1_000_000,
-    "target_network.period_updates": 2500,
-    "exploration": {"start": 1.0, "end": 0.1, "decay_steps": 1_000_000},
-    "eval.epsilon": 0.05,
-    "broadcast_period_updates": 64,
-}
-
 
 def has_images(job: Job) -> bool:
     return any(leaf.axes for leaf in job.layout.leaves)
@@ -80,31 +55,46 @@ def _by_observation(job: Job) -> dict[str, Any]:
 
 def _by_means(job: Job) -> dict[str, Any]:
     """The compact network is quick to learn, but soon levels off. A GPU or a long run can afford more."""
-    if not has_images(job) or job.settings.preset:
+    if not has_images(job) or follows_paper(job):
         return {}
     from qflock.methods.deep.hardware import choose_device
 
     return _AMPLE if job.settings.steps >= 2_000_000 or choose_device(job).type == "cuda" else {}
 
 
-def _by_preset(job: Job) -> dict[str, Any]:
-    return _NATURE if job.settings.preset == "nature" else {}
+def _by_options(job: Job) -> dict[str, Any]:
+    settings, values = job.settings, dict[str, Any]()
+    if not settings.replay.enabled:
+        values |= {"samples_per_step": 1, "warmup_steps": 1000}
+    if settings.start_from is not None:
+        values |= {"exploration.start": settings.exploration.end}
+    if settings.noisy:
+        values |= {"exploration.start": 0.0, "exploration.end": 0.0}
+    if settings.target_network.tau < 1:
+        values |= {"target_network.period_updates": 1}
+    return values
 
 
-def _without_replay(job: Job) -> dict[str, Any]:
-    return {} if job.settings.replay.enabled else {"samples_per_step": 1, "warmup_steps": 1000}
+def _by_log(job: Job) -> dict[str, Any]:
+    """Replay takes in the whole log. Then there is as much training as a run of the usual length would have."""
+    settings, log = job.settings, job.task.log
+    if not (log and settings.replay.enabled):
+        return {}
+    least = 2 * log.lanes * (settings.frame_stack + 1)
+    steps = settings.steps if "steps" in settings.model_fields_set else max(settings.steps, log.steps)
+    return {"replay.capacity": max(log.rows, least), "warmup_steps": log.steps, "steps": log.steps + steps}
 
 
 def _by_budget(job: Job) -> dict[str, Any]:
-    """A preset's values stand, whatever the budget."""
     settings = job.settings
-    if settings.preset:
-        return {}
-    capacity = max(settings.replay.capacity, min(settings.steps // 5, 1_000_000))
-    capacity = min(capacity, memory_bytes() // (2 * job.layout.width))
+    values: dict[str, Any] = {"prioritised.correction_steps": settings.steps}
+    if follows_paper(job):
+        return values
+    if not job.task.log:
+        capacity = max(settings.replay.capacity, min(settings.steps // 5, 1_000_000))
+        values["replay.capacity"] = min(capacity, memory_bytes() // (2 * job.layout.width))
     updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
-    return {
-        "replay.capacity": capacity,
+    return values | {
         "exploration.decay_steps": settings.steps // 10,
         "optimizer.decay_steps": settings.steps,
         # A value travels n steps back with each copy, so even a short run needs many.
@@ -114,42 +104,34 @@ def _by_budget(job: Job) -> dict[str, Any]:
 
 def _fit_warmup(job: Job) -> dict[str, Any]:
     settings = job.settings
-    if settings.preset:
+    if follows_paper(job):
         return {}
-    return {"warmup_steps": min(settings.warmup_steps, settings.steps // 10, settings.replay.capacity)}
+    most = settings.steps // (2 if job.task.log else 10)
+    return {"warmup_steps": min(settings.warmup_steps, most, settings.replay.capacity)}
 
 
-def check(job: Job) -> None:
+def _uses(job: Job) -> set[str]:
     settings = job.settings
-    if settings.network not in tuple(CONVOLUTIONS):
-        raise BadInput(f"network: dqn takes {', '.join(CONVOLUTIONS)} (got {settings.network!r})")
-    acting_policy(job)
-    capacity = settings.replay.capacity
-    if settings.warmup_steps > capacity:
-        raise BadInput(f"warmup_steps: {settings.warmup_steps:,} is above replay.capacity, {capacity:,}")
-    lanes = max(1, settings.actors) * settings.envs_per_actor
-    least = 2 * lanes * (settings.frame_stack + 1)
-    if not settings.replay.enabled:
-        least += 2 * (settings.batch_size + settings.envs_per_actor * settings.chunk_length)
-        if settings.samples_per_step != 1:
-            raise BadInput("samples_per_step: without replay each step is trained on once, so it must be 1")
-    if capacity < least:
-        raise BadInput(
-            f"replay.capacity: {capacity:,} cannot hold the newest steps of {lanes} environments; "
-            f"use at least {least:,}"
-        )
-    needed, memory = capacity * (job.layout.width + 24), memory_bytes()
-    if needed > memory:
-        raise BadInput(
-            f"replay.capacity: {capacity:,} observations take {needed / 1e9:,.1f} GB, "
-            f"and this machine has {memory / 1e9:,.1f} GB"
-        )
-    inputs = sum(sum(leaf.space.sizes) or leaf.size for leaf in job.layout.leaves if not leaf.axes)
-    weights = sum(a * b for a, b in pairwise([inputs, *settings.hidden_sizes, job.actions.count]))
-    if inputs <= MAX_INPUTS and 32 * weights > memory:  # With gradients, moments, the target and copies.
-        raise BadInput(f"hidden_sizes: {weights:,} weights do not fit in this machine's {memory / 1e9:,.1f} GB")
-    if inputs > MAX_INPUTS:
-        raise BadInput(f"env: its observation makes {inputs:,} network inputs, and the limit is {MAX_INPUTS:,}")
+    keys = {"n_step", "double", "dueling", "noisy", "loss", "loss_kwargs", "network", "network_kwargs"}
+    keys |= {"normalize_observations", "learning_rate", "batch_size", "samples_per_step", "warmup_steps"}
+    keys |= {"replay", "target_network", "exploration", "behaviour", "start_from"}
+    keys |= {f"optimizer.{key}" for key in _OPTIMIZER_KEYS}
+    keys |= {group if settings[group].enabled else f"{group}.enabled" for group in ("prioritised", "munchausen")}
+    if settings.network in tuple(BUILT_IN["network"]):
+        keys |= {"hidden_sizes", "layer_norm"}
+    if settings.dueling:
+        keys.add("stream_size")
+    return keys
+
+
+def _check(job: Job) -> None:
+    for key, names in BUILT_IN.items():
+        value = job.settings[key]
+        named = isinstance(value, str) and (value in names or ":" in value or value == PLACEHOLDER)
+        if not (named or callable(value)):
+            raise BadInput(f"{key}: dqn takes {', '.join(names)} or module:Class (got {value!r})")
+    limits.check_replay(job)
+    limits.check_model(job)
 
 
 @contextmanager
@@ -157,6 +139,7 @@ def _method(job: Job) -> Iterator[Method]:
     from qflock.methods.deep import dqn, hardware
 
     device = hardware.choose_device(job)
+    hardware.keep_freed_pages()
     with hardware.threads(hardware.choose_threads(job, device)):
         yield dqn.DQN(job, device)
 
@@ -167,31 +150,6 @@ def _q_function(job: Job) -> QFunction:
     return FrozenQ(job)
 
 
-_KEYS = (
-    *(
-        "n_step",
-        "double",
-        "dueling",
-        "loss",
-        "network",
-        "hidden_sizes",
-        "layer_norm",
-        "normalize_observations",
-    ),
-    *(
-        "learning_rate",
-        "batch_size",
-        "samples_per_step",
-        "warmup_steps",
-        "replay",
-        "target_network",
-        "exploration",
-    ),
-    *(
-        f"optimizer.{key}"
-        for key in ("kind", "schedule", "epsilon", "final_rate_share", "decay_steps", "max_gradient_norm")
-    ),
-    "behaviour",
-)
-_LAYERS = (_by_observation, _by_means, _by_preset, _without_replay, _by_budget, _fit_warmup)
-ALGORITHMS = {"dqn": Algorithm(_LAYERS, lambda job: _KEYS, check, _method, _q_function)}
+_OPTIMIZER_KEYS = ("kind", "schedule", "epsilon", "final_rate_share", "decay_steps", "max_gradient_norm")
+_LAYERS = (_by_observation, _by_means, by_preset, by_paper, _by_options, _by_log, _by_budget, _fit_warmup)
+ALGORITHMS = {"dqn": Algorithm(_LAYERS, _uses, _check, _method, _q_function)}

@@ -19,7 +19,8 @@ class Transitions(NamedTuple):
     returns: Array
     discounts: Array  # γᵐ for a window of m steps, or 0 if it ends in a terminal state
     next_slots: Array
-    next_allowed: Array  # [batch, actions]
+    allowed: Array  # [batch, actions]
+    next_allowed: Array
 
 
 class Replica:
@@ -86,7 +87,7 @@ class Replica:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Rows that end a whole transition, drawn uniformly; none, if there are no such rows."""
-        drawn = self._whole(self.oldest + rng.integers(len(self), size=5 * count // 2 + 32))
+        drawn = self.whole(self.oldest + rng.integers(len(self), size=5 * count // 2 + 32))
         if len(drawn) >= count:
             return drawn[:count]
         every = self.since(self.oldest)
@@ -94,14 +95,14 @@ class Replica:
 
     def since(self, row: int) -> Array:
         """The rows from this one on that end a whole transition, in order of arrival."""
-        return self._whole(np.arange(max(row, self.oldest), self.added))
+        return self.whole(np.arange(max(row, self.oldest), self.added))
 
-    def _whole(self, candidates: Array) -> Array:
+    def whole(self, candidates: Array) -> Array:
         return keep_whole(self._rows, self.oldest, candidates, self._settings.frame_stack)
 
     def transitions(self, arrivals: Array) -> Transitions:
         settings = self._settings
         slots, returns, discounts = unroll(self._rows, arrivals, settings.frame_stack, settings.n_step, settings.gamma)
-        allowed = np.unpackbits(self._masks[slots[1, :, -1]], axis=1, count=self._action_count).view(bool)
+        allowed = np.unpackbits(self._masks[slots[:, :, -1]], axis=2, count=self._action_count).view(bool)
         actions = self._rows["action"][arrivals % self.capacity].astype(np.int64)
-        return Transitions(slots[0], actions, returns, discounts, slots[1], allowed)
+        return Transitions(slots[0], actions, returns, discounts, slots[1], *allowed)

@@ -12,7 +12,7 @@ from qflock.job import Job
 
 class Coordinates:
     def __init__(self, job: Job) -> None:
-        self._leaves = job.layout.leaves
+        self._layout, self._leaves = job.layout, job.layout.leaves
         self.names = [
             f"{leaf.name}[{index}]" if leaf.space.shape else leaf.name
             for leaf in self._leaves
@@ -39,8 +39,7 @@ class Coordinates:
 
     def __call__(self, rows: Array) -> Array:
         """[rows, coordinates]"""
-        parts = [leaf.view(rows).reshape(len(rows), leaf.size) for leaf in self._leaves]
-        return np.concatenate(parts, axis=1, dtype=float)
+        return self._layout.numbers(rows)
 
     def require_bounds(self, kind: str) -> None:
         if not self.bounded.all():

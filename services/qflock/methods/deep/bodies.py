@@ -1,0 +1,102 @@
+"""The built-in networks. Like a user's, each is made from its inputs' shapes, and turns the inputs into features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from qflock.methods.deep.losses import Inputs
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # (width,), or (channels, height, width) for an image
+
+
+class Mlp(nn.Module):
+    """Dense layers over all the inputs. A subclass passes each image through its `torso` first."""
+
+    def __init__(self, shapes: Shapes, hidden_sizes: Sequence[int] = (256,), layer_norm: bool = True) -> None:
+        super().__init__()
+        self.torsos = nn.ModuleList(
+            nn.Sequential(*(self.torso(shape[0]) if len(shape) == 3 else ())) for shape in shapes.values()
+        )
+        self.dense = nn.Sequential()
+        width = self._joined({name: torch.zeros(1, *shape) for name, shape in shapes.items()}).shape[1]
+        for size in hidden_sizes:
+            self.dense.extend([nn.Linear(width, size), *[nn.LayerNorm(size)] * layer_norm, nn.ReLU(inplace=True)])
+            width = size
+
+    def torso(self, channels: int) -> list[nn.Module]:
+        return []
+
+    def _joined(self, inputs: Inputs) -> Tensor:
+        parts = [
+            part if part.dim() == 2 else torso(part).permute(0, 2, 3, 1).flatten(1)  # This copies nothing.
+            for torso, part in zip(self.torsos, inputs.values(), strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        features: Tensor = self.dense(self._joined(inputs))
+        return features
+
+
+class Compact(Mlp):
+    convolutions: Sequence[Sequence[int]] = ((16, 4, 4), (32, 3, 2), (32, 4, 2))  # filters, kernel, stride
+
+    def __init__(self, shapes: Shapes, convolutions: Sequence[Sequence[int]] = (), **dense: Any) -> None:
+        self.convolutions = convolutions or self.convolutions
+        super().__init__(shapes, **dense)
+
+    def torso(self, channels: int) -> list[nn.Module]:
+        layers: list[nn.Module] = []
+        for filters, kernel, stride in self.convolutions:
+            layers += [(nn.Conv2d if layers else _Folding)(channels, filters, kernel, stride), nn.ReLU(inplace=True)]
+            channels = filters
+        return layers
+
+
+class Nature(Compact):
+    """Mnih et al. 2015."""
+
+    convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+
+
+class Impala(Mlp):
+    """Espeholt et al. 2018: each stage is a convolution, a pooling that halves the image, and two residual blocks."""
+
+    def __init__(self, shapes: Shapes, stages: Sequence[int] = (16, 32, 32), **dense: Any) -> None:
+        self.stages = stages
+        super().__init__(shapes, **dense)
+
+    def torso(self, channels: int) -> list[nn.Module]:
+        layers: list[nn.Module] = []
+        for filters in self.stages:
+            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+            layers += [_Residual(filters), _Residual(filters)]
+            channels = filters
+        return [*layers, nn.ReLU(inplace=True)]
+
+
+class _Folding(nn.Conv2d):
+    """Takes the pixels of one stride as one, with more channels. It gives the same sums, and fills vectors better."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        stride = self.stride[1]
+        if input.shape[3] % stride or self.kernel_size[1] % stride:
+            return super().forward(input)
+        images, kernels = (
+            part.permute(0, 2, 3, 1).unflatten(2, (-1, stride)).flatten(3).permute(0, 3, 1, 2)
+            for part in (input, self.weight)
+        )
+        return functional.conv2d(images, kernels, self.bias, (stride, 1))
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, input: Tensor) -> Tensor:
+        change: Tensor = self.second(functional.relu(self.first(functional.relu(input)), inplace=True))
+        return input + change

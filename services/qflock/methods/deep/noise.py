@@ -1,0 +1,45 @@
+"""Noisy networks (Fortunato et al. 2018), which explore by learned noise on their weights."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_FIRST_SPREAD = 0.5  # σ₀
+
+
+class NoisyLinear(nn.Module):
+    """y = (W + Σ ⊙ ε_out ε_inᵀ) x + b + σ ⊙ ε_out. Until it is first shaken it has no noise."""
+
+    def __init__(self, plain: nn.Linear) -> None:
+        super().__init__()
+        outputs, inputs = self._sizes = plain.weight.shape
+        self.weight, self.bias = plain.weight, plain.bias
+        self.weight_spread = nn.Parameter(torch.full((outputs, inputs), _FIRST_SPREAD / inputs**0.5))
+        self.bias_spread = nn.Parameter(torch.full((outputs,), _FIRST_SPREAD / inputs**0.5))
+        self._noise: tuple[Tensor, ...] = ()
+
+    def shake(self, rng: np.random.Generator) -> None:
+        """Each ε is sign(x) √|x|, for a normal x."""
+        normal = rng.standard_normal(sum(self._sizes), np.float32)
+        noise = torch.from_numpy(np.copysign(np.sqrt(np.abs(normal)), normal)).to(self.weight)
+        self._noise = noise.split(list(self._sizes))
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self._noise:
+            return functional.linear(input, self.weight, self.bias)
+        outer, inner = self._noise
+        bias = self.bias_spread * outer
+        weight = torch.addcmul(self.weight, self.weight_spread, torch.outer(outer, inner))
+        return functional.linear(input, weight, bias if self.bias is None else self.bias + bias)
+
+
+def add_noise(model: nn.Module) -> list[NoisyLinear]:
+    """Replace each dense layer inside the model with a noisy one."""
+    layers = []
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear:
+                layers.append(NoisyLinear(child))
+                setattr(parent, name, layers[-1])
+    return layers

@@ -1,0 +1,1 @@
+"""Learning from logged experience, without an environment."""
