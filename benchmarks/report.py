@@ -26,6 +26,11 @@ def write(page: Path, rows: Sequence[Row], figures: Figures) -> str:
     if verdicts:
         parts["targets"] = f"{summary}\n\n![Each ratio, with its target]({PLOT})"
         _plot(verdicts, page.parent / PLOT)
+    replace(page, parts)
+    return summary
+
+
+def replace(page: Path, parts: dict[str, str]) -> None:
     text = page.read_text()
     for name, part in parts.items():
         start, end = marks(name)
@@ -33,10 +38,9 @@ def write(page: Path, rows: Sequence[Row], figures: Figures) -> str:
             raise ValueError(f"{page} lacks {start} or {end}")
         text = f"{text[: found.start()]}{start}\n{part}\n{end}{text[found.end() :]}"
     page.write_text(text)
-    return summary
 
 
-def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     first, *rest = (f"| {' | '.join(line)} |" for line in (head, *lines))
     return "\n".join([first, "|---" * len(head) + "|", *rest])
 
@@ -69,7 +73,7 @@ def _summary(rows: Sequence[Row], verdicts: Sequence[Verdict]) -> str:
             lines.append((f"{target.title}, {verdict.unit}", *sides, _ratio(verdict), goal, word))
         else:
             lines.append((target.title, "", "", "", goal, "Not measured"))
-    return _table(("Work", "qflock, median (range)", "Against", "Speed ratio", "Target", "Result"), lines)
+    return table(("Work", "qflock, median (range)", "Against", "Speed ratio", "Target", "Result"), lines)
 
 
 def _one_run(run: Run) -> str:
@@ -83,8 +87,8 @@ _FACTS = {"steps": "step {:,}", "score": "score {:.1f}"}
 
 def _details(row: Row, record: dict[str, Any]) -> str:
     lines = [(name, _median(runs), "; ".join(map(_one_run, runs))) for name, runs in record["runs"].items()]
-    table = _table(("", f"Median, {row.unit}", "Each run"), lines)
-    return f"{record['note']}\n\n{table}\n\n{record['date']}, on {record['setup']}."
+    runs = table(("", f"Median, {row.unit}", "Each run"), lines)
+    return f"{record['note']}\n\n{runs}\n\n{record['date']}, on {record['setup']}."
 
 
 def _plot(verdicts: Sequence[Verdict], file: Path) -> None:

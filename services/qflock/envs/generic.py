@@ -32,13 +32,14 @@ class GymSimulator:
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
         restarted, self.infos = False, ()
-        for lane, action in zip(lanes.tolist(), actions.tolist(), strict=True):
+        for lane, action, taken in zip(lanes.tolist(), actions.tolist(), self._actions.each(actions), strict=True):
             env = self._envs[lane]
-            observation, reward, terminated, truncated, info = env.step(self._actions[action])
+            observation, reward, terminated, truncated, info = env.step(taken)
             reward = reward if type(reward) is float else np.asarray(reward, float).item()
-            event = (reward, action, 0.0, False, bool(terminated), bool(truncated), False)
-            self._arrivals.add(observation, info, event, last=bool(terminated or truncated))
-            if terminated or truncated:
+            terminated, truncated = bool(terminated), bool(truncated)
+            last = terminated or truncated
+            self._arrivals.add(observation, info, (reward, action, 0.0, False, terminated, truncated, False), last)
+            if last:
                 self.infos = [*self.infos, *((key, _number(key, info[key])) for key in self._info_keys if key in info)]
                 self._start(env, None)
                 restarted = True

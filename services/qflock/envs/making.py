@@ -87,6 +87,7 @@ def make(spec: EnvSpec, settings: Settings) -> Env:
     _check_arguments("env_kwargs", spec.entry_point, **spec.kwargs | settings.env_kwargs)
     with blaming_the_environment():
         try:
+            spec = dataclasses.replace(spec, order_enforce=False)  # A lane is always reset first.
             env = gym.make(spec, settings.max_episode_steps, disable_env_checker=True, **settings.env_kwargs)
         except gym.error.DependencyNotInstalled as error:
             raise BadInput(f"env: {error}") from error

@@ -39,7 +39,7 @@ class Rows(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:
-        return Rows(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+        return Rows(*(np.concatenate(columns, dtype=columns[0].dtype) for columns in zip(*parts, strict=True)))
 
     @staticmethod
     def by_lane(parts: Sequence[tuple[Array, Rows]]) -> tuple[Array, Rows]:

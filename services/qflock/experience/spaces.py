@@ -159,10 +159,15 @@ class Packer:
         self._rows = np.zeros((most, layout.width), np.uint8)
         self._views = [(leaf, leaf.view(self._rows)) for leaf in layout.leaves]
         self._count = 0
+        first, self._first_view = self._views[0]
+        self._usual = None if first.path else (first.space.shape, first.dtype)
 
     def add(self, observation: Any) -> None:
-        for leaf, view in self._views:
-            view[self._count] = leaf.pick(observation)
+        if type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._usual:
+            self._first_view[self._count] = observation  # Most are just what their space says.
+        else:
+            for leaf, view in self._views:
+                view[self._count] = leaf.pick(observation)
         self._count += 1
 
     def take(self) -> Array:
@@ -191,6 +196,10 @@ class Actions:
         choices = np.add(np.unravel_index(index, self._sizes), self._starts)
         ends = np.cumsum([len(part.sizes) for part in self._parts])
         return self._space.assemble(iter(np.split(choices, ends[:-1])))
+
+    def each(self, indices: Array) -> list[Any]:
+        actions: list[Any] = (indices + self._starts[0]).tolist() if self._plain else [self[i] for i in indices]
+        return actions
 
     def numbers(self, actions: Sequence[Any] | Array) -> Array:
         """The index of each action. One that the space lacks is a ValueError."""

@@ -56,6 +56,19 @@ class Compact(Mlp):
         return layers
 
 
+class Pooled(Compact):
+    """Also reports patterns wherever they are, so that what is learned in one place holds in all."""
+
+    def __init__(self, shapes: Shapes, patterns: int = 64, **others: Any) -> None:
+        self.patterns = patterns
+        super().__init__(shapes, **others)
+
+    def torso(self, channels: int) -> list[nn.Module]:
+        *early, last, _ = super().torso(channels)
+        assert isinstance(last, nn.Conv2d)
+        return [*early, _WhereAndWhat(last, self.patterns), nn.ReLU(inplace=True)]
+
+
 class Nature(Compact):
     """Mnih et al. 2015."""
 
@@ -90,6 +103,21 @@ class _Folding(nn.Conv2d):
             for part in (input, self.weight)
         )
         return functional.conv2d(images, kernels, self.bias, (stride, 1))
+
+
+class _WhereAndWhat(nn.Module):
+    """A map, beside each of a second convolution's highest responses, all as the channels of one pixel."""
+
+    _GAIN = 4.0  # The map has many more numbers, and would drown them.
+
+    def __init__(self, where: nn.Conv2d, patterns: int) -> None:
+        super().__init__()
+        self.where, self.what = where, nn.Conv2d(where.in_channels, patterns, 3)
+
+    def forward(self, input: Tensor) -> Tensor:
+        responses = self.what(input)
+        highest = functional.max_pool2d(responses, responses.shape[2:]).flatten(1)
+        return torch.cat([self.where(input).permute(0, 2, 3, 1).flatten(1), self._GAIN * highest], 1)[..., None, None]
 
 
 class _Residual(nn.Module):

@@ -14,7 +14,7 @@ from qflock.settings.live import PLACEHOLDER
 
 _HOME = "qflock.methods.deep"
 BUILT_IN = {
-    "network": {name: f"{_HOME}.bodies:{name.title()}" for name in ("mlp", "compact", "nature", "impala")},
+    "network": {name: f"{_HOME}.bodies:{name.title()}" for name in ("mlp", "compact", "pooled", "nature", "impala")},
     "loss": {name: f"{_HOME}.losses:{name.title()}" for name in ("huber", "squared")}
     | {name: f"{_HOME}.distributional:{name.title()}" for name in ("c51", "quantile")},
 }
