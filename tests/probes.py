@@ -110,6 +110,44 @@ class Mask(Probe):
         return self.t, -1, self.t == 2, False, {"action_mask": self.ALLOWED * (self.t < 2)}
 
 
+class Gamble(Probe):
+    """The first step pays 1. Then action 0 pays 3 with chance 0.7, or else −1, and action 1 pays nothing."""
+
+    observation_space = spaces.Discrete(3)
+
+    def move(self, action):
+        if self.t == 1:
+            return 1, 1, False, False, {}
+        return 2, 0 if action else 3 if self.np_random.random() < 0.7 else -1, True, False, {}
+
+
+class Lottery(Probe):
+    """Pays 1 in every tenth episode, and nothing shows which."""
+
+    action_space = spaces.Discrete(1)
+    played = 0
+
+    def move(self, action):
+        self.played += 1
+        return 0, self.played % 10 == 0, True, False, {}
+
+
+class Wander(Probe):
+    """Random observations, rewards, masks and endings."""
+
+    observation_space = spaces.Box(-1, 1, (3,))
+    action_space = spaces.Discrete(4)
+
+    def start(self):
+        mask = self.np_random.random(4) < 0.5
+        mask[self.np_random.integers(4)] = True
+        return self.np_random.uniform(-1, 1, 3).astype(np.float32), {"action_mask": mask}
+
+    def move(self, action):
+        observation, info = self.start()
+        return observation, 2 * self.np_random.normal(), self.np_random.random() < 0.2, False, info
+
+
 class Spy(Probe):
     """Records its seeds and actions. Action 1 pays until a file named `switch` appears, then action 2."""
 

@@ -87,3 +87,16 @@ def built(env, **settings):
     spec, job = job_for(env, **settings)
     with closing(Actor(spec, job, 0)) as actor, methods.find(job.settings.algo).method(job) as method:
         yield actor, method
+
+
+def fed(steps, env="CartPole-v1", **settings):
+    """A DQN on the CPU, and chunks of 16 steps with the run's total after each."""
+    import torch
+
+    from qflock.methods.deep.dqn import DQN
+
+    usual = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2}
+    spec, job = job_for(env, **usual | settings)
+    with closing(Actor(spec, job, 0)) as actor:
+        chunks = [(next(actor.collect(0, 16)), total) for total in range(16, steps + 1, 16)]
+    return DQN(job, torch.device("cpu")), chunks

@@ -8,12 +8,15 @@ import pytest
 import torch
 
 import qflock
+from options import OPTIONS, PARTS, check_probe
 from qflock.methods.deep import hardware, replica
+from qflock.methods.deep.dqn import DQN
 from qflock.methods.deep.network import QNetwork
-from support import command, job_for
+from support import command, fed, job_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CUDA = torch.device("cuda")
+ONE_UPDATE = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 32, "samples_per_step": 2, "optimizer.kind": "sgd"}
 PONG = {"steps": 800, "warmup_steps": 400, "envs_per_actor": 4, "max_episode_steps": 50, "device": "cuda"}
 
 
@@ -33,6 +36,25 @@ def test_values_are_right(train, monkeypatch, share, settings):
     assert [policy.value(0), policy.value(1)] == pytest.approx([9, 10], abs=0.15)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_finds_the_right_values(train, option, precision):
+    check_probe(train, "TwoStates", option, device="cuda", precision=precision)
+
+
+@pytest.mark.parametrize("settings", [*OPTIONS.values(), PARTS], ids=[*OPTIONS, "own parts"])
+def test_an_update_is_as_on_the_cpu(settings):
+    """SGD, since Adam would magnify the rounding of gradients that are nearly 0."""
+    _, job = job_for("probes:Wander-v0", **ONE_UPDATE | settings)
+    host, chunks = fed(80, "probes:Wander-v0", **ONE_UPDATE | settings)
+    device = DQN(job, CUDA)
+    for chunk in chunks:
+        host.learn(*chunk)
+        device.learn(*chunk)
+    assert host.updates == device.updates == 1
+    torch.testing.assert_close(device.state().arrays, host.state().arrays, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
 def test_images_are_read_as_on_the_cpu(place):
     _, job = job_for("PongNoFrameskip-v4")
@@ -41,16 +63,19 @@ def test_images_are_read_as_on_the_cpu(place):
         torch.tensor(rng.integers(256, size=(9, 84 * 84), dtype=np.uint8)),
         rng.integers(9, size=(5, 4)),
     )
-    network.sources[0].calibrate(frames, slots)
-    (expected,) = network.read(frames, slots, torch.float32)
-    (images,) = network.to(CUDA).read(frames.to(place), slots, torch.float32)
+    (source,) = network.sources.values()
+    source.calibrate(frames, slots)
+    (expected,) = network.read(frames, slots, torch.float32).values()
+    (images,) = network.to(CUDA).read(frames.to(place), slots, torch.float32).values()
     assert images.is_contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(images.cpu(), expected)
 
 
-@pytest.mark.parametrize("preset", [None, "nature"])
-def test_a_gpu_run_opens_and_resumes_without_one(train, tmp_path, preset):
-    run = train("PongNoFrameskip-v4", preset=preset, replay={"capacity": 5000}, **PONG)
+@pytest.mark.parametrize(
+    "settings", [{}, {"network": "impala"}, *({"preset": name} for name in ("nature", "rainbow", "apex"))], ids=str
+)
+def test_a_gpu_run_opens_and_resumes_without_one(train, tmp_path, settings):
+    run = train("PongNoFrameskip-v4", replay={"capacity": 5000}, **PONG | settings)
     run = qflock.resume(run.directory, steps=1000, quiet=True)
     options = {
         "cwd": tmp_path,

@@ -1,7 +1,6 @@
 """DQN's parts against slow, obvious twins."""
 
 import copy
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,43 +8,15 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 from probes import Guess
-from qflock.actor.actor import Actor
-from qflock.methods.deep.dqn import DQN
-from qflock.methods.deep.losses import huber, q_targets
 from qflock.methods.deep.network import QNetwork
 from qflock.methods.deep.optimizers import Optimizer
 from qflock.methods.exploration import epsilon_greedy, epsilons, sample
 from qflock.settings.schema import validate
-from support import job_for
-
-CPU = torch.device("cpu")
-
-
-def fed(steps, env="CartPole-v1", **settings):
-    """A method, and chunks of 16 random steps with the run's total after each."""
-    usual = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2}
-    spec, job = job_for(env, **usual | settings)
-    with closing(Actor(spec, job, 0)) as actor:
-        chunks = [(next(actor.collect(0, 16)), total) for total in range(16, steps + 1, 16)]
-    return DQN(job, CPU), chunks
+from support import fed, job_for
 
 
 def equal(one, other):
     return all(torch.equal(*pair) for pair in zip(one.parameters(), other.parameters(), strict=True))
-
-
-def test_targets_by_hand():
-    returns, discounts = torch.tensor([1.0, 1.0, 2.0]), torch.tensor([0.5, 0.5, 0.0])
-    values, online = torch.tensor([[4.0, 6.0, 8.0]] * 3), torch.tensor([[3.0, 2.0, 1.0]] * 3)
-    allowed = torch.tensor([[1, 1, 1], [0, 1, 0], [1, 1, 1]]).bool()
-    assert q_targets(returns, discounts, values, values, allowed).tolist() == [5, 4, 2]
-    assert q_targets(returns, discounts, values, online, allowed).tolist() == [3, 4, 2]
-
-
-def test_huber_clips_the_error_and_keeps_the_gradient():
-    values = torch.tensor([-5.0, 0.5, 5.0, 0.0], requires_grad=True)
-    huber(values, torch.zeros(4)).backward()
-    assert (4 * values.grad).tolist() == [-1, 0.5, 1, 0]
 
 
 @pytest.mark.parametrize("double", [False, True])
@@ -74,7 +45,7 @@ def test_blocks_of_updates_equal_a_plain_loop(monkeypatch, double, period):
         best = (q(online, batch.next_slots) if double else later).argmax(1)
         targets = torch.tensor(batch.returns) + torch.tensor(batch.discounts) * later[range(8), best]
         adam.zero_grad()
-        method._loss(q(online, batch.slots)[range(8), batch.actions], targets).backward()
+        (q(online, batch.slots)[range(8), batch.actions] - targets).square().mean().backward()
         torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
         adam.step()
         if period and update % period == 0:
@@ -93,6 +64,23 @@ def test_the_target_is_a_copy_made_every_so_many_updates():
             frozen = copy.deepcopy(method.online)
         assert equal(method.target, frozen)
         assert equal(method.target, method.online) == (method.updates % 8 == 0)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("period", [None, 3])
+def test_a_soft_target_moves_a_share_of_the_way(period, precision):
+    """In bfloat16 too, where so small a move would be rounded away."""
+    target = {"tau": 0.01} | ({"period_updates": period} if period else {})
+    method, chunks = fed(224, target_network=target, samples_per_step=0.5, precision=precision, noisy=True)
+    first = expected = {name: part for name, part in method.weights().items() if not name.startswith("inputs.")}
+    for chunk, total in chunks:
+        method.learn(chunk, total)
+        assert method.updates == max(0, (total - 64) // 16)
+        if method.updates and method.updates % (period or 1) == 0:
+            expected = {name: 0.99 * part + 0.01 * method.weights()[name] for name, part in expected.items()}
+        for name, part in expected.items():
+            np.testing.assert_allclose(method.target.tensors()[name], part, atol=1e-6, rtol=0)
+    assert np.abs(expected["head.bias"] - first["head.bias"]).max() > 1e-4
 
 
 def test_without_replay_each_step_is_trained_on_once(monkeypatch):
@@ -133,12 +121,12 @@ def test_the_fused_gather_equals_plain_torch(shape, depth, dtype):
     space = Dict(a=Box(0, 1, (3,)), b=Box(0, 255, shape, np.uint8))
     kwargs = {"observation_space": space, "action_space": Discrete(2), "pairs": []}
     _, job = job_for(Guess, env_kwargs=kwargs, frame_stack=depth)
-    rng, image = np.random.default_rng(0), QNetwork(job).sources[1]
+    rng, image = np.random.default_rng(0), QNetwork(job).sources["b"]
     frames = torch.tensor(rng.integers(200, size=(9, job.layout.width), dtype=np.uint8))
     slots = rng.integers(9, size=(5, depth))
     image.calibrate(frames, np.arange(9)[:, None])
     rounding = 2**-7 if dtype == torch.bfloat16 else 0  # Ties round away from zero here, and to even there.
-    fused, plain = image.fused(frames, slots, dtype), image.plain(frames, slots, dtype)
+    fused, plain = image(frames, slots, dtype), image.encode(image.values(frames, slots), dtype)
     torch.testing.assert_close(fused, plain, rtol=rounding, atol=0)
     assert (fused == plain).float().mean() > 0.99
     assert image(frames, slots, dtype).is_contiguous(memory_format=torch.channels_last)

@@ -39,8 +39,8 @@ class C51(Loss):
         super().__init__()
         self.atoms = _counted(atoms)
         bounds = [min(high or 0, 0) - 1.0 if low is None else low, max(low or 0, 0) + 1.0 if high is None else high]
-        if not bounds[0] < bounds[1]:
-            raise ValueError("low must be below high")
+        if not -torch.inf < bounds[0] < bounds[1] < torch.inf:
+            raise ValueError("low must be below high, and both finite")
         self._fixed = low is not None and high is not None
         self.register_buffer("bounds", torch.tensor(bounds, dtype=torch.float32))
         self.register_buffer("_grows", torch.tensor([low is None, high is None]), persistent=False)

@@ -1,7 +1,7 @@
 """What a loss is given and what it gives back, and the two losses on plain values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -28,11 +28,11 @@ class Batch:
     next_states: Inputs
     online: nn.Module  # from states to outputs, for a loss that needs more of them
     target: nn.Module
+    taken: Tensor = field(init=False)  # the outputs for the actions that were taken
 
-    @cached_property
-    def taken(self) -> Tensor:
-        """The outputs for the actions that were taken."""
-        return self.outputs.take_along_dim(_widened(self.actions, self.outputs), 1).squeeze(1)
+    def __post_init__(self) -> None:
+        """Were `taken` made on first use, that could be under `no_grad`, and its gradient would be lost."""
+        self.taken = self.outputs.take_along_dim(_widened(self.actions, self.outputs), 1).squeeze(1)
 
     @cached_property
     def targets(self) -> Tensor:

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from qflock.methods.deep.losses import Loss
+
 _FIRST_SPREAD = 0.5  # σ₀
 
 
@@ -13,7 +15,7 @@ class NoisyLinear(nn.Module):
 
     def __init__(self, plain: nn.Linear) -> None:
         super().__init__()
-        outputs, inputs = self._sizes = plain.weight.shape
+        outputs, inputs = self.out_features, self.in_features = plain.weight.shape
         self.weight, self.bias = plain.weight, plain.bias
         self.weight_spread = nn.Parameter(torch.full((outputs, inputs), _FIRST_SPREAD / inputs**0.5))
         self.bias_spread = nn.Parameter(torch.full((outputs,), _FIRST_SPREAD / inputs**0.5))
@@ -21,9 +23,10 @@ class NoisyLinear(nn.Module):
 
     def shake(self, rng: np.random.Generator) -> None:
         """Each ε is sign(x) √|x|, for a normal x."""
-        normal = rng.standard_normal(sum(self._sizes), np.float32)
+        sizes = [self.out_features, self.in_features]
+        normal = rng.standard_normal(sum(sizes), np.float32)
         noise = torch.from_numpy(np.copysign(np.sqrt(np.abs(normal)), normal)).to(self.weight)
-        self._noise = noise.split(list(self._sizes))
+        self._noise = noise.split(sizes)
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._noise:
@@ -35,11 +38,17 @@ class NoisyLinear(nn.Module):
 
 
 def add_noise(model: nn.Module) -> list[NoisyLinear]:
-    """Replace each dense layer inside the model with a noisy one."""
-    layers = []
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
+    """Replace each dense layer inside the model with a noisy one. A loss keeps its own as they are."""
+    layers: dict[nn.Module, NoisyLinear] = {}  # A layer may be used in several places.
+
+    def visit(parent: nn.Module) -> None:
+        for name, child in parent._modules.items():
             if type(child) is nn.Linear:
-                layers.append(NoisyLinear(child))
-                setattr(parent, name, layers[-1])
-    return layers
+                if child not in layers:
+                    layers[child] = NoisyLinear(child)
+                setattr(parent, name, layers[child])
+            elif child is not None and not isinstance(child, Loss):
+                visit(child)
+
+    visit(model)
+    return list(layers.values())

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 
 from qflock.errors import BadInput, explain
@@ -22,7 +23,24 @@ def make_body(settings: Settings, shapes: Shapes) -> nn.Module:
 
 
 def make_loss(settings: Settings) -> Loss:
-    return _make(settings, "loss", Loss, "qflock.Loss")
+    loss = _make(settings, "loss", Loss, "qflock.Loss")
+    if not (loss.atoms is None or (type(loss.atoms) is int and loss.atoms > 0)):
+        raise BadInput(f"loss: its `atoms` must be None or a whole number above 0 (got {loss.atoms!r})")
+    for leading in ([2, 3], [2]):
+        _check_values(loss, leading)
+    return loss
+
+
+def _check_values(loss: Loss, leading: list[int]) -> None:
+    """`values` is given all actions' outputs, and also those of one action."""
+    shape = [*leading, loss.atoms] if loss.atoms else leading
+    try:
+        with torch.no_grad():
+            values = loss.values(torch.zeros(shape))
+    except Exception as error:
+        raise BadInput(f"loss: its `values` fails on outputs of shape {shape}:\n{explain(error)}") from error
+    if (given := list(values.shape) if isinstance(values, torch.Tensor) else type(values).__name__) != leading:
+        raise BadInput(f"loss: its `values` must turn outputs of shape {shape} into {leading} (got {given})")
 
 
 def _make(settings: Settings, key: str, base: type[Part], label: str, *arguments: Any, **keywords: Any) -> Part:
@@ -39,4 +57,8 @@ def _make(settings: Settings, key: str, base: type[Part], label: str, *arguments
         raise BadInput(f"{key}, {key}_kwargs: it cannot be made: {error if plain else explain(error)}") from error
     if not isinstance(part, base):
         raise BadInput(f"{key}: expected a subclass of {label}, and it made a {type(part).__name__}")
+    if not hasattr(part, "_modules"):
+        raise BadInput(f"{key}: {type(part).__name__}.__init__ must call super().__init__()")
+    if type(part).forward is base.forward and "forward" not in vars(part):
+        raise BadInput(f"{key}: {type(part).__name__} must define `forward`")
     return part

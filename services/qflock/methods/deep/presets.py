@@ -94,7 +94,14 @@ def by_preset(job: Job) -> dict[str, Any]:
 
 
 def by_paper(job: Job) -> dict[str, Any]:
-    """The paper's values for options that the user may have turned off."""
+    """The paper's values that depend on which options the user has left on."""
+    settings, values = job.settings, dict[str, Any]()
     if not follows_paper(job):
-        return {}
-    return {"loss_kwargs": {"low": -10.0, "high": 10.0}} if job.settings.loss == "c51" else {}
+        return values
+    if settings.loss == "c51" and settings.clip_rewards:  # Raw scores lie far outside this range.
+        values["loss_kwargs"] = {"low": -10.0, "high": 10.0}
+    if not (settings.dueling and settings.stream_size):  # The streams were the only hidden layer.
+        values["hidden_sizes"] = [512]
+    if settings.preset == "rainbow" and not settings.noisy:  # as in the paper's ablation
+        values["exploration"] = {"end": 0.01, "decay_steps": 62_500}
+    return values

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 from qflock.arrays import Array, Weights
+from qflock.errors import RunFailed
 from qflock.methods.deep.replica import Replica
 from qflock.settings.schema import Prioritised
 
@@ -11,7 +12,7 @@ _LEAST = 1e-6  # A row that is fitted exactly can still be drawn.
 
 
 class Priorities:
-    """A sum tree over the replica's slots. Node i holds the sum of nodes 2i and 2i + 1, and the leaves come last."""
+    """A sum tree over the replica's rows. Node i holds the sum of nodes 2i and 2i + 1, and the leaves come last."""
 
     def __init__(self, replica: Replica, options: Prioritised) -> None:
         self._replica, self._exponent = replica, options.exponent
@@ -19,6 +20,7 @@ class Priorities:
         self._leaves = self._tree[len(self._tree) // 2 :]
         self._highest = 1.0
         self._known = 0
+        self._shift = 0  # A restore numbers the rows anew. With this they keep their leaves, and so their draws.
 
     def admit(self) -> None:
         """Rows that have arrived get the highest priority so far, so that each is soon drawn."""
@@ -32,7 +34,7 @@ class Priorities:
         replica = self._replica
         while self._tree[1] > 0:
             shares = (np.arange(size) + rng.random((batches, size))).ravel() / size
-            rows: Array = replica.oldest + (_find(self._tree, shares) - replica.oldest) % replica.capacity
+            rows: Array = replica.oldest + (_find(self._tree, shares) - self._shift - replica.oldest) % replica.capacity
             if len(whole := replica.whole(rows)) == len(rows):
                 return rows
             self._set(np.setdiff1d(rows, whole), 0.0)  # The frames before them have been overwritten.
@@ -40,25 +42,34 @@ class Priorities:
 
     def weights(self, rows: Array, size: int, correction: float) -> Array:
         """chance^−β, as a share of the largest in its minibatch."""
-        leaves = self._leaves[rows % self._replica.capacity].reshape(-1, size)
+        leaves = self._leaves[self._slots(rows)].reshape(-1, size)
         return np.asarray((leaves.min(1, keepdims=True) / leaves) ** correction, np.float32).ravel()
 
     def update(self, rows: Array, priorities: Array) -> None:
+        if priorities.shape != rows.shape or not np.isfinite(priorities).all():  # A NaN would end all drawing.
+            raise RunFailed("loss: its `priorities` must give one finite number for each sample")
         leaves = np.maximum(priorities, _LEAST, dtype=float) ** self._exponent
         self._highest = max(self._highest, leaves.max())
         kept = rows >= self._replica.oldest
         self._set(rows[kept], leaves[kept])
 
     def _set(self, rows: Array, leaves: Array | float) -> None:
-        _assign(self._tree, rows % self._replica.capacity, np.full(len(rows), leaves))
+        _assign(self._tree, self._slots(rows), np.full(len(rows), leaves))
+
+    def _slots(self, rows: Array) -> Array:
+        return (rows + self._shift) % self._replica.capacity
 
     def state(self) -> Weights:
-        """Oldest first, since rows take other slots when the replica is filled again."""
-        slots = np.arange(self._replica.oldest, self._replica.added) % self._replica.capacity
-        return {"priorities.rows": self._leaves[slots], "priorities.highest": np.array(self._highest)}
+        replica = self._replica
+        return {
+            "priorities.rows": self._leaves[self._slots(np.arange(replica.oldest, replica.added))],  # oldest first
+            "priorities.first_slot": self._slots(np.array([replica.oldest])),
+            "priorities.highest": np.array(self._highest),
+        }
 
     def restore(self, arrays: Weights) -> None:
         self._highest, self._known = arrays["priorities.highest"].item(), self._replica.added
+        self._shift = arrays["priorities.first_slot"].item() - self._replica.oldest
         self._set(np.arange(self._replica.oldest, self._replica.added), arrays["priorities.rows"])
 
 
