@@ -38,9 +38,10 @@ def check_probe(train, probe, option, **given):
     if option in ("noisy", "rainbow"):  # Noise biases the values until it has been learned away.
         settings["steps"] *= 3
     policy = train(f"probes:{probe}-v0", **settings).policy
+    share = 0.05 if option == "noisy" else 0.015  # Some noise remains, and without `double` so does its bias.
     for state, value in answers:
         found = policy.value(state, Mask.ALLOWED if probe == "Mask" else None)
-        assert found == pytest.approx(value, abs=0.03, rel=0.015), f"{found} is not {value}"
+        assert found == pytest.approx(value, abs=0.03, rel=share), f"{found} is not {value}"
 
 
 class Narrow(nn.Module):

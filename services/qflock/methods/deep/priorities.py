@@ -57,7 +57,7 @@ class Priorities:
         _assign(self._tree, self._slots(rows), np.full(len(rows), leaves))
 
     def _slots(self, rows: Array) -> Array:
-        return (rows + self._shift) % self._replica.capacity
+        return np.asarray((rows + self._shift) % self._replica.capacity)
 
     def state(self) -> Weights:
         replica = self._replica
