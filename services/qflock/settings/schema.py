@@ -48,6 +48,8 @@ class TargetNetwork(Group):
     """Updates between copies."""
     tau: Annotated[Share, Field(gt=0)] = 1.0
     """Each copy moves the target this share of the way. Below 1 it is a soft update, by default after every update."""
+    acts: bool = False
+    """Act with the target network, and save it as the policy. With soft updates it is an average, and steadier."""
 
 
 class Prioritised(Group):
@@ -224,7 +226,7 @@ class Settings(Group):
     loss_kwargs: dict[str, Any] = {}
     """Arguments for the loss."""
     network: Any = "mlp"
-    """`mlp` or `module:Class`. For DQN also `compact`, `nature` or `impala`, which have convolutions."""
+    """`mlp` or `module:Class`. For DQN also `pooled`, `compact`, `nature` or `impala`, which have convolutions."""
     network_kwargs: dict[str, Any] = {}
     """Arguments for the network."""
     start_from: Any = None

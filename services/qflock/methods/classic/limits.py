@@ -59,7 +59,7 @@ def _conflicts(entry: Entry, job: Job) -> Iterator[str]:
         yield "solver.kind: `incremental` is for lsmc and lstd"
     if settings.start_from is not None and settings.initial_weights is not None:
         yield "initial_weights, start_from: give one of the two"
-    if settings.network in ("compact", "nature", "impala"):
+    if settings.network in ("compact", "pooled", "nature", "impala"):
         yield f"network: {algo} takes `mlp`, or module:Class"
 
 

@@ -57,16 +57,16 @@ class Compact(Mlp):
 
 
 class Pooled(Compact):
-    """Also reports patterns wherever they are, so that what is learned in one place holds in all."""
+    """Reports patterns wherever they are, so that what is learned in one place holds in all."""
 
-    def __init__(self, shapes: Shapes, patterns: int = 64, **others: Any) -> None:
-        self.patterns = patterns
+    convolutions = ((16, 4, 4), (32, 3, 2), (64, 3, 1))
+
+    def __init__(self, shapes: Shapes, located: int = 16, **others: Any) -> None:
+        self.located = located
         super().__init__(shapes, **others)
 
     def torso(self, channels: int) -> list[nn.Module]:
-        *early, last, _ = super().torso(channels)
-        assert isinstance(last, nn.Conv2d)
-        return [*early, _WhereAndWhat(last, self.patterns), nn.ReLU(inplace=True)]
+        return [*super().torso(channels)[:-1], _Peaks(self.located)]
 
 
 class Nature(Compact):
@@ -105,19 +105,24 @@ class _Folding(nn.Conv2d):
         return functional.conv2d(images, kernels, self.bias, (stride, 1))
 
 
-class _WhereAndWhat(nn.Module):
-    """A map, beside each of a second convolution's highest responses, all as the channels of one pixel."""
+class _Peaks(nn.Module):
+    """Each channel's highest response, and for the first few the place of it, as a softmax's mean (Levine et al. 2016).
 
-    _GAIN = 4.0  # The map has many more numbers, and would drown them.
+    They come as the channels of one pixel.
+    """
 
-    def __init__(self, where: nn.Conv2d, patterns: int) -> None:
+    _SHARPNESS = 4.0
+
+    def __init__(self, located: int) -> None:
         super().__init__()
-        self.where, self.what = where, nn.Conv2d(where.in_channels, patterns, 3)
+        self.located = located
 
     def forward(self, input: Tensor) -> Tensor:
-        responses = self.what(input)
-        highest = functional.max_pool2d(responses, responses.shape[2:]).flatten(1)
-        return torch.cat([self.where(input).permute(0, 2, 3, 1).flatten(1), self._GAIN * highest], 1)[..., None, None]
+        sides = input.shape[2:]
+        axes = (torch.linspace(-1, 1, side, device=input.device) for side in sides)
+        shares = (self._SHARPNESS * input[:, : self.located].flatten(2)).softmax(2)
+        places = shares @ torch.stack(torch.meshgrid(*axes, indexing="ij"), 2).flatten(0, 1)
+        return torch.cat([functional.max_pool2d(input, sides).flatten(1).relu(), places.flatten(1)], 1)[..., None, None]
 
 
 class _Residual(nn.Module):

@@ -26,6 +26,13 @@ _BLOCK_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fas
 _CALIBRATION_ROWS = 4096
 
 
+def _check_losses(losses: object, size: int) -> None:
+    if (given := list(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__) != [size]:
+        raise RunFailed(f"loss: it must return a number for each sample, [{size}] (got {given})")
+    if not getattr(losses, "requires_grad", False):
+        raise RunFailed("loss: its result has no gradient; build it from batch.taken or batch.outputs")
+
+
 class DQN:
     def __init__(self, job: Job, device: torch.device) -> None:
         self._settings = settings = job.settings
@@ -90,9 +97,7 @@ class DQN:
         means, taken, priorities = [], [], []
         for index, batch in enumerate(self._batches(arrivals, self._rng)):
             losses = loss_of.forward(batch)
-            if getattr(losses, "shape", None) != batch.returns.shape:
-                given = list(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
-                raise RunFailed(f"loss: it must return a number for each sample, [{len(batch.returns)}] (got {given})")
+            _check_losses(losses, settings.batch_size)
             mean = (losses if weights is None else losses * weights[index]).mean()
             self._optimizer.step(torch.autograd.grad(mean, self._parameters, materialize_grads=True), rate)
             self.online.refresh()
@@ -126,6 +131,7 @@ class DQN:
         slots = np.arange(0, len(self.replica), math.ceil(len(self.replica) / _CALIBRATION_ROWS))
         for source in self.online.sources.values():
             source.calibrate(self.replica.frames, slots[:, None])
+        self._move_target(0)
 
     def _move_target(self, share: float) -> None:
         torch._foreach_lerp_(self._target_weights, self._weights, share)
@@ -150,7 +156,7 @@ class DQN:
         return None
 
     def weights(self) -> Weights:
-        return to_numpy(self.online.tensors())
+        return to_numpy((self.target if self._settings.target_network.acts else self.online).tensors())
 
     def report(self) -> dict[str, float]:
         (count, loss, values), self._totals = self._totals.tolist(), np.zeros(3)
@@ -176,6 +182,7 @@ class DQN:
 
     def restore(self, state: State, recent: Iterable[Chunk]) -> None:
         fill(self._tensors(), state.arrays)
+        self.target.inputs.load_state_dict(self.online.inputs.state_dict())
         for network in self._networks:
             network.refresh()
         for chunk in recent:

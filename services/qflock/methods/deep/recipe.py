@@ -19,18 +19,19 @@ BUILT_IN = {
     | {name: f"{_HOME}.distributional:{name.title()}" for name in ("c51", "quantile")},
 }
 
-_IMAGES = {
+_IMAGE_LAG = 320  # updates by which the target network trails
+_IMAGES: dict[str, Any] = {
     "steps": 500_000,
-    "network": "compact",
+    "network": "pooled",
     "hidden_sizes": [256],
-    "n_step": 5,
+    "gamma": 0.97,
     "batch_size": 64,
     "samples_per_step": 8,
     "learning_rate": 1e-3,
     "loss": "huber",
     "optimizer": {"final_rate_share": 0.2, "max_gradient_norm": None},
     "warmup_steps": 5000,
-    "target_network.period_updates": 250,
+    "replay.capacity": 300_000,
     "exploration.end": 0.01,
     "chunk_length": 8,
     "broadcast_period_updates": 16,
@@ -39,8 +40,9 @@ _IMAGES = {
 _AMPLE = {
     "network": "nature",
     "hidden_sizes": [512],
+    "gamma": 0.99,
+    "n_step": 5,
     "learning_rate": 5e-4,
-    "replay.capacity": 300_000,
     "broadcast_period_updates": 32,
 }
 
@@ -54,7 +56,7 @@ def _by_observation(job: Job) -> dict[str, Any]:
 
 
 def _by_means(job: Job) -> dict[str, Any]:
-    """The compact network is quick to learn, but soon levels off. A GPU or a long run can afford more."""
+    """The pooled network is quick to learn, but soon levels off. A GPU or a long run can afford more."""
     if not has_images(job) or follows_paper(job):
         return {}
     from qflock.methods.deep.hardware import choose_device
@@ -70,9 +72,22 @@ def _by_options(job: Job) -> dict[str, Any]:
         values |= {"exploration.start": settings.exploration.end}
     if settings.noisy:
         values |= {"exploration.start": 0.0, "exploration.end": 0.0}
-    if settings.target_network.tau < 1:
-        values |= {"target_network.period_updates": 1}
     return values
+
+
+def _target(job: Job) -> dict[str, Any]:
+    """A value travels n steps back each time that the target catches up, so even a short run needs many of those."""
+    settings, chosen = job.settings, job.settings.target_network
+    if "tau" in chosen.model_fields_set and chosen.tau < 1:
+        return {"target_network.period_updates": 1}
+    if follows_paper(job):
+        return {}
+    updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
+    lag = max(1, min(_IMAGE_LAG if has_images(job) else chosen.period_updates, updates // 100))
+    if chosen.model_fields_set & {"enabled", "period_updates", "tau"} or not has_images(job):
+        return {"target_network.period_updates": lag}
+    period = min(lag, _IMAGES["broadcast_period_updates"])
+    return {"target_network": {"period_updates": period, "tau": period / lag, "acts": True}}
 
 
 def _by_log(job: Job) -> dict[str, Any]:
@@ -93,13 +108,8 @@ def _by_budget(job: Job) -> dict[str, Any]:
     if not job.task.log:
         capacity = max(settings.replay.capacity, min(settings.steps // 5, 1_000_000))
         values["replay.capacity"] = min(capacity, memory_bytes() // (2 * job.layout.width))
-    updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
-    return values | {
-        "exploration.decay_steps": settings.steps // 10,
-        "optimizer.decay_steps": settings.steps,
-        # A value travels n steps back with each copy, so even a short run needs many.
-        "target_network.period_updates": max(1, min(settings.target_network.period_updates, updates // 100)),
-    }
+    exploring = settings.steps * (6 if has_images(job) else 10) // 100
+    return values | {"exploration.decay_steps": exploring, "optimizer.decay_steps": settings.steps}
 
 
 def _fit_warmup(job: Job) -> dict[str, Any]:
@@ -151,5 +161,5 @@ def _q_function(job: Job) -> QFunction:
 
 
 _OPTIMIZER_KEYS = ("kind", "schedule", "epsilon", "final_rate_share", "decay_steps", "max_gradient_norm")
-_LAYERS = (_by_observation, _by_means, by_preset, by_paper, _by_options, _by_log, _by_budget, _fit_warmup)
+_LAYERS = (_by_observation, _by_means, by_preset, by_paper, _by_options, _by_log, _by_budget, _target, _fit_warmup)
 ALGORITHMS = {"dqn": Algorithm(_LAYERS, _uses, _check, _method, _q_function)}
