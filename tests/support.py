@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import time
+import urllib.request
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from qflock import methods
 from qflock.actor.actor import Actor
@@ -71,6 +73,13 @@ def survivors(folder):
             if process.environ().get("TEST_FOLDER") == str(folder) or process.cwd() == str(folder):
                 found.append(process)
     return found
+
+
+def scrape(port):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=10) as page:
+        families = text_string_to_metric_families(page.read().decode())
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 def eventually(condition, seconds=120):

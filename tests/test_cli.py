@@ -3,14 +3,12 @@ import os
 import pty
 import re
 import subprocess
-import urllib.request
 from contextlib import suppress
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from redis_server import free_port
-from support import QFLOCK, command
+from support import QFLOCK, command, scrape
 
 
 def test_help_imports_nothing_heavy(tmp_path):
@@ -54,13 +52,6 @@ def test_a_run_directory_is_never_on_the_import_path(train, tmp_path):
     done = command("eval", ".", "--set", "env=planted:Loop-v0", cwd=run.directory)
     assert "cannot import 'planted'" in done.stderr
     assert not (run.directory / "ran").exists()
-
-
-def scrape(port):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=10) as page:
-        families = text_string_to_metric_families(page.read().decode())
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 def test_the_learner_and_the_replay_service_export_metrics(train):

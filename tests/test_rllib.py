@@ -65,8 +65,9 @@ def test_rllib_reads_what_qflock_episodes_gives(train, tmp_path, monkeypatch):
     assert not sys.modules["ray"].is_initialized()
 
 
-def test_masks_are_in_the_infos(train, tmp_path):
-    export_rllib(train("probes:Mask-v0", algo="sarsa", steps=4), tmp_path / "out")
+def test_the_command_writes_them_with_masks_in_the_infos(train, tmp_path):
+    done = command("export", train("probes:Mask-v0", algo="sarsa", steps=4).directory, "--rllib", "out", cwd=tmp_path)
+    assert done.stdout == "Wrote 2 episodes, with 4 steps, to out.\n"
     infos = read_back(tmp_path / "out")[0].get_infos()
     assert [info["action_mask"].tolist() for info in infos] == [[0, 1, 1], [0, 1, 1], [1, 1, 1]]
 

@@ -1,5 +1,6 @@
 """The video shows the episode that was scored, and changes no score."""
 
+import json
 import sys
 
 import av
@@ -10,7 +11,7 @@ import qflock
 from probes import Probe
 from qflock.envs.atari import SCREEN, AtariSimulator
 from qflock.experience.chunk import ends_episode
-from support import job_for
+from support import command, job_for
 
 TINY = {"algo": "sarsa", "steps": 20}
 
@@ -62,6 +63,12 @@ def test_it_shows_the_first_episode_from_its_reset_to_its_end(train, videos, nam
     assert (frames.shape, rate, found) == ((returns[0] + 1, *size, 3), 12.5, kind)
     assert frames.mean((1, 2)) == pytest.approx(np.array([(25 * t, 0, 255) for t in range(len(frames))]), abs=12)
     assert list(videos.iterdir()) == [videos / name]
+
+
+def test_the_command_films_and_still_prints_json(train, videos):
+    run = train("CartPole-v1", features={"kind": "raw"}, **TINY)
+    done = command("eval", run.directory, "--episodes", 2, "--json", "--video", "a.mp4", cwd=videos)
+    assert len(watch(videos / "a.mp4")[0]) == json.loads(done.stdout)["returns"][0] + 1
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", pytest.param("LunarLander-v3", marks=pytest.mark.full)])
