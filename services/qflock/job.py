@@ -35,6 +35,7 @@ class Task(BaseModel):
     bounds: tuple[tuple[float | None, float | None], ...] = ()  # of each number in a small observation
     example: tuple[float, ...] = ()  # a real observation's numbers, for trying the user's features on
     solvable: bool = False  # whether it knows its own model
+    inferred: bool = False  # whether the spaces were worked out from logged episodes
     log: LogSize | None = None
 
     def fits(self, other: "Task") -> bool:
@@ -42,9 +43,11 @@ class Task(BaseModel):
 
     def admits(self, world: "Task") -> bool:
         """Whether its policies can act there. Logged numbers often come wider than the environment gave them."""
-        if not self.log:
-            return self.fits(world)
-        return all(getattr(self, key).outline() == getattr(world, key).outline() for key in ("observation", "action"))
+        return self._outline() == world._outline() if self.inferred else self.fits(world)
+
+    def _outline(self) -> Any:
+        """An observation's parts are found by their keys. Those of an action decide its number, so order counts."""
+        return dict(self.observation.outline()), self.action.outline()
 
 
 class Job:

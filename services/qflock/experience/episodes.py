@@ -63,7 +63,7 @@ def to_episode(rows: Rows, layout: Layout, actions: Actions, frame_stack: int) -
         taken if isinstance(taken[0], tuple | dict) else np.array(taken),
         events["reward"].copy(),
         bool(events["terminated"][-1]),
-        events["probability"].copy(),
+        events["probability"].copy() if events["probability"].all() else None,
         rows.masks[:, : actions.count].copy(),
     )
 

@@ -38,9 +38,9 @@ class Space(BaseModel):
         for key, part in zip(self.keys, self.parts, strict=True):
             yield from part.walk((*path, key))
 
-    def outline(self) -> Any:
-        """What two spaces must share, if the width of their numbers does not matter."""
-        return self.kind, self.shape, self.starts, self.sizes, self.keys, [part.outline() for part in self.parts]
+    def outline(self) -> list[tuple[Any, Any]]:
+        """Each array's keys, with all that is known of it but its dtype."""
+        return [(path, (part.kind, part.shape, part.starts, part.sizes)) for path, part in self.walk()]
 
     def assemble(self, values: Iterator[Array]) -> Any:
         """One member of the space, from the value of each array in the order of `walk`."""

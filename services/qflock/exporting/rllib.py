@@ -94,8 +94,8 @@ def _write(episodes: Iterable[Episode], folder: Path) -> Exported:
 
 def _state(episode: Episode) -> dict[str, Any]:
     """What `SingleAgentEpisode.get_state` would give."""
-    assert episode.masks is not None and episode.probabilities is not None
-    masked = not episode.masks.all()
+    assert episode.masks is not None
+    masked, chances = not episode.masks.all(), episode.probabilities
     unknown = ("agent_id", "module_id", "multi_agent_episode_id", "_observation_space", "_action_space")
     return dict.fromkeys((*unknown, "_start_time", "_last_step_time")) | {
         "id_": uuid.uuid4().hex,
@@ -103,7 +103,7 @@ def _state(episode: Episode) -> dict[str, Any]:
         "actions": _buffer(episode.actions),
         "rewards": _buffer(episode.rewards.tolist()),
         "infos": _buffer({"action_mask": mask} if masked else {} for mask in episode.masks.astype(np.int8)),
-        "extra_model_outputs": {"action_logp": _buffer(np.log(episode.probabilities))},
+        "extra_model_outputs": {} if chances is None else {"action_logp": _buffer(np.log(chances))},
         "is_terminated": episode.terminated,
         "is_truncated": not episode.terminated,
         "t_started": 0,

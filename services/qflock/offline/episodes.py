@@ -39,10 +39,11 @@ def _checked(observations: Any, actions: Any, rewards: Any, terminated: Any, cha
     for name, value in zip(_NEEDED, (observations, actions, rewards, terminated), strict=True):
         if value is None:
             raise ValueError(f"it has no `{name}`; an episode has {', '.join(_NEEDED)}")
-    if not isinstance(terminated, bool | np.bool_ | int | np.integer) or terminated not in (0, 1):
+    if np.ndim(terminated) or terminated not in (0, 1):
         raise ValueError("`terminated` is one flag, true if the episode came to its end and false if it was cut off")
     observations, actions, rewards = _by_step(observations), _by_step(actions), np.asarray(rewards, float).ravel()
     chances = None if chances is None else np.asarray(chances, float).ravel()
+    masks = None if masks is None else _by_step(masks)
     steps = len(actions)
     if not steps:
         raise ValueError("it has no steps")
@@ -66,8 +67,13 @@ def _checked(observations: Any, actions: Any, rewards: Any, terminated: Any, cha
 def _by_step(values: Any) -> Any:
     """A dict of columns becomes a list of dicts, and a table its array."""
     if isinstance(values, Mapping):
-        return [dict(zip(values, step, strict=True)) for step in zip(*map(_by_step, values.values()), strict=True)]
-    return values if isinstance(values, Sequence) else np.asarray(values)
+        columns = [_by_step(column) for column in values.values()]
+        if len(set(map(len, columns))) > 1:
+            raise ValueError(f"the columns {', '.join(map(repr, values))} must all have one length")
+        return [dict(zip(values, step, strict=True)) for step in zip(*columns, strict=True)]
+    if not isinstance(values, Sequence) and not np.ndim(values := np.asarray(values)):
+        raise ValueError(f"expected a list or an array, with one entry for each step (got {values.item()!r})")
+    return values
 
 
 def to_chunks(episodes: Iterable[Episode], layout: Layout, actions: Actions, stacked: bool) -> Iterator[Chunk]:

@@ -23,11 +23,13 @@ def infer_task(episodes: Sequence[Episode]) -> Task:
         action = action.model_copy(update={"sizes": (max(*widths, *action.sizes),)})
     if (count := Actions(action).count) > MAX_ACTIONS:
         raise BadInput(f"data: its actions run up to {count:,}, and the limit is {MAX_ACTIONS:,}. Number them from 0")
-    return Task(observation=observation, action=action)
+    return Task(observation=observation, action=action, inferred=True)
 
 
 def _space(values: Sequence[Any], name: str) -> Space:
-    if isinstance(first := values[0], Mapping | tuple):
+    first = values[0]
+    is_vector = isinstance(first, tuple) and all(isinstance(item, float | np.floating) for item in first)
+    if isinstance(first, Mapping | tuple) and not is_vector:
         keys = tuple(sorted(first) if isinstance(first, Mapping) else range(len(first)))  # as Gymnasium sorts them
         if not keys or any(len(value) != len(keys) for value in values):
             raise ValueError(f"the {name} must all have the same parts")
@@ -45,7 +47,8 @@ def _space(values: Sequence[Any], name: str) -> Space:
     if name == "observations" and (shape or dtype.kind == "f"):
         return Space(kind="numbers", shape=shape, dtype=dtype.name)
     table = np.reshape(values, (len(values), -1)).astype(float)
-    if (table % 1 != 0).any():
+    if not np.isfinite(table).all() or (table % 1).any():
         raise ValueError("the actions must be whole numbers: qflock learns a value for each, so they are discrete")
+    shape = shape if table.shape[1] > 1 else ()  # a column of actions
     starts = table.min(0).clip(max=0).astype(int)
     return Space(kind="categories", shape=shape, starts=starts.tolist(), sizes=(table.max(0) - starts + 1).tolist())

@@ -1,5 +1,6 @@
 """From the setting `data` to a log, and what it says of the task."""
 
+import copy
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +11,7 @@ import numpy as np
 from qflock.errors import BadInput
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk
-from qflock.experience.episodes import Episode
+from qflock.experience.episodes import Episode, to_episode, whole_episodes
 from qflock.experience.log import Log, renumbered
 from qflock.experience.spaces import MOST_BOUNDS, Actions, Layout
 from qflock.job import LogSize, Task
@@ -25,10 +26,8 @@ def read_log(settings: Settings, known: Task | None) -> tuple[Log, Task]:
     """`known` is the task, if an environment or an earlier run has told it."""
     require_objects(settings, "data")
     data = settings.data
-    if isinstance(data, Log):
-        task, chunks = _of_run(str(data.home), known)
-    elif isinstance(data, str):
-        task, chunks = _of_run(data, known)
+    if isinstance(data, Log | str):
+        task, chunks = _of_run(data if isinstance(data, str) else str(data.home), known)
     elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
         task, chunks = _of_episodes(checked(data), known, settings.frame_stack)
     else:
@@ -46,14 +45,17 @@ def _of_run(path: str, known: Task | None) -> tuple[Task, Iterator[Chunk]]:
         task, chunks = run.identity()[1], run.retained(run.latest_checkpoint())
     except BadInput as error:
         raise BadInput(f"data: {error}") from error
-    if known and not known.fits(task):
+    if not known or known.fits(task):
+        return known or task.model_copy(update={"solvable": False}), chunks
+    if not (known.inferred or task.inferred):
         raise BadInput(f"data: {path} has another observation or action space than this run")
-    return known or task.model_copy(update={"solvable": False}), chunks
+    layout, actions = Layout(task.observation), Actions(task.action)  # A guess at the spaces may be a little off.
+    return _of_episodes((to_episode(rows, layout, actions, 1) for rows in whole_episodes(chunks)), known, 1)
 
 
 def _of_episodes(episodes: Iterator[Episode], task: Task | None, frame_stack: int) -> tuple[Task, Iterator[Chunk]]:
     if not task:
-        if not (every := list(episodes)):
+        if not (every := list(map(copy.deepcopy, episodes))):  # A generator may overwrite what it gave.
             raise BadInput("data: it holds no steps")
         task, episodes = infer_task(every), iter(every)
     return task, to_chunks(episodes, Layout(task.observation), Actions(task.action), task.atari or frame_stack > 1)

@@ -50,7 +50,7 @@ def inherited(given: Mapping[str, Any], source: Settings) -> dict[str, Any]:
         raise BadInput(f"start_from: {given['algo']} cannot use the weights of {source.algo}")
     if given.get("preset") not in (None, source.preset):
         raise BadInput(f"preset: the run in start_from was not trained as {given['preset']}, so its model is another")
-    keys = [*_MODEL, "gamma", "clip_rewards"]
+    keys = [*_MODEL, "gamma", "clip_rewards", "policy"]
     if given.get("loss", source.loss) == source.loss:
         keys += ["loss", "loss_kwargs"]
     return merge({key: source[key] for key in keys})

@@ -15,6 +15,7 @@ from qflock.methods.features.coordinates import Coordinates
 _MOST_TILED_DIMENSIONS = 6
 _MOST_TABLE_STATES = 1_000_000
 _TILES_IN_A_GRID = 4096  # at most, roughly
+_STEPS_A_RIDGE = 5000
 _INDICATORS = ("table", "aggregate", "tiles")
 
 
@@ -56,7 +57,9 @@ def _by_features(entry: Entry, job: Job) -> dict[str, Any]:
     settings, chosen = job.settings, job.settings.model_fields_set
     if settings.algo == "lspi" and settings.features.kind == "tiles" and "kind" not in settings.solver.model_fields_set:
         # Tiles that were hardly seen get wild weights, which the greedy policy then seeks out.
-        return {"solver": {"kind": "damped", "ridge": 1.0}}
+        # No later round corrects them on a log, so there the damping keeps pace with the steps that A sums.
+        ridge = max(1.0, job.task.log.steps / _STEPS_A_RIDGE) if job.task.log else 1.0
+        return {"solver": {"kind": "damped", "ridge": ridge}}
     binary = settings.features.kind in _INDICATORS and settings.model == "linear"
     if settings.algo == "sarsa" and binary and not {"trace_decay", "learning_rate"} & chosen:
         return {"trace_decay": 0.9, "trace": "replacing" if settings.view == "backward" else "accumulating"}

@@ -91,13 +91,13 @@ def _target(job: Job) -> dict[str, Any]:
 
 
 def _by_log(job: Job) -> dict[str, Any]:
-    """Replay takes in the whole log. Then there is as much training as a run of the usual length would have."""
+    """Replay takes in the whole log. Then training lasts as long as a usual run, or as the log if that is longer."""
     settings, log = job.settings, job.task.log
     if not (log and settings.replay.enabled):
         return {}
-    least = 2 * log.lanes * (settings.frame_stack + 1)
-    steps = settings.steps if "steps" in settings.model_fields_set else max(settings.steps, log.steps)
-    return {"replay.capacity": max(log.rows, least), "warmup_steps": log.steps, "steps": log.steps + steps}
+    least = 2 * max(log.lanes, settings.envs_per_actor) * (settings.frame_stack + 1)
+    steps = log.steps + max(settings.steps, log.steps)
+    return {"replay.capacity": max(log.rows, least), "warmup_steps": log.steps, "steps": steps}
 
 
 def _by_budget(job: Job) -> dict[str, Any]:
