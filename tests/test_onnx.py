@@ -97,7 +97,7 @@ def case(name, env, settings, inputs=None, marks=()):
         ),
         case("stacked-dict", lambda: Sampled(MIXED), SMALL | {"frame_stack": 2, "steps": 300}, marks=full),
         case(
-            "stacked-categories", lambda: Sampled(spaces.Discrete(4, start=2)), SMALL | {"frame_stack": 3}, marks=full
+            "stacked-categories", lambda: Sampled(spaces.Discrete(4, start=-1)), SMALL | {"frame_stack": 3}, marks=full
         ),
         case("c51-noisy", "CartPole-v1", SMALL | {"loss": "c51", "noisy": True, "stream_size": 16}, marks=full),
         case("quantile", "CartPole-v1", SMALL | {"loss": "quantile", "dueling": False}, marks=full),
