@@ -87,7 +87,7 @@ class Policy:
                     raise ValueError(f"this policy takes the last {depth} observations, oldest first (frame_stack)")
                 for frame in frames:
                     packer.add(frame)
-            return packer.take().reshape(len(observations), depth, layout.width)
+            return packer.take(padded=depth > 1).reshape(len(observations), depth, layout.width)
         except ValueError as error:
             raise BadInput(str(error)) from None
 

@@ -170,11 +170,11 @@ class Packer:
                 view[self._count] = leaf.pick(observation)
         self._count += 1
 
-    def take(self) -> Array:
-        """The rows added since the last call. NaN or an unknown category is a ValueError."""
+    def take(self, padded: bool = False) -> Array:
+        """The rows added since the last call. NaN or an unknown category is a ValueError, unless it is padding."""
         rows, self._count = self._rows[: self._count].copy(), 0
         for leaf, _ in self._views:
-            leaf.check(rows)
+            leaf.check(rows[rows.any(1)] if padded else rows)
         return rows
 
 
