@@ -97,7 +97,7 @@ async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: f
 
 def replay_on_one_core(seconds: float) -> float:
     """Redis and the actors may run anywhere, that core included."""
-    with built(GAME) as (actor, method):
+    with built(GAME, network="compact") as (actor, method):
         actor.load(1, method.weights())
         chunks = [chunk for _ in range(10) for chunk in actor.collect(0, CHUNK_STEPS)]
     with scratch_fleet() as fleet:

@@ -46,7 +46,7 @@ class Run:
 def load(directory: str | os.PathLike[str], **live: Any) -> Policy:
     """A run's saved policy. It needs no Ray, Redis, environment or GPU.
 
-    `live` gives back the features, network or policy, if the run was given one as a live object.
+    `live` gives back the features, network, loss or policy, if the run was given one as a live object.
     """
     return Policy(*_changed(directory, live, ()))
 
