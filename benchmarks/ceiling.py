@@ -29,9 +29,9 @@ STEPS, CHUNK_STEPS, ACTORS = 12_800, 128, 256
 
 
 def time_actor_and_learner() -> list[Chunk]:
-    """With the default settings for images. Gives the chunks."""
+    """With the compact network. Gives the chunks."""
     settings = {"learner_threads": 1, "warmup_steps": STEPS, "device": "cpu", "exploration.decay_steps": 0}
-    with built(GAME, **settings) as (actor, method):
+    with built(GAME, network="compact", **settings) as (actor, method):
         actor.load(1, method.weights())
         began, size = time.process_time(), CHUNK_STEPS
         encoded = [codec.encode(chunk) for _ in range(STEPS // size) for chunk in actor.collect(STEPS, size)]
@@ -97,7 +97,7 @@ async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: f
 
 def replay_on_one_core(seconds: float) -> float:
     """Redis and the actors may run anywhere, that core included."""
-    with built(GAME, network="compact") as (actor, method):
+    with built(GAME) as (actor, method):
         actor.load(1, method.weights())
         chunks = [chunk for _ in range(10) for chunk in actor.collect(0, CHUNK_STEPS)]
     with scratch_fleet() as fleet:
