@@ -7,12 +7,15 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
+import qflock
 from probes import Guess
+from qflock.methods.deep.bodies import Pooled
 from qflock.methods.deep.network import QNetwork
 from qflock.methods.deep.optimizers import Optimizer
 from qflock.methods.exploration import epsilon_greedy, epsilons, sample
 from qflock.settings.schema import validate
-from support import fed, job_for
+from qflock.store.directory import RunDirectory
+from support import built, fed, job_for
 
 
 def equal(one, other):
@@ -148,3 +151,35 @@ def test_exploration_follows_its_plan():
     line = {"start": 0.9, "end": 0.1, "decay_steps": 100}
     assert [at(step, **line)[0] for step in (9, 50, 100, 500)] == pytest.approx([1, 0.5, 0.1, 0.1])
     assert at(10, kind="ladder") == pytest.approx([0.4, 0.4**4.5, 0.4**8])
+
+
+@pytest.mark.parametrize(("steps", "gamma"), [(0, 0.5), (100, 0.9), (200, 0.98), (900, 0.98)])
+def test_the_early_discount_lengthens_the_horizon_by_equal_factors(steps, gamma):
+    """Horizons of 2, 10 and 50."""
+    settings = {"gamma": 0.98, "early_gamma": {"value": 0.5, "steps": 200}, "n_step": 1, "warmup_steps": 1000}
+    with built("probes:Loop-v0", **settings) as (actor, method):
+        (chunk,) = actor.collect(0, 64)
+        method.learn(chunk, steps)
+        assert method.replica.transitions(method.replica.since(0)).discounts == pytest.approx(gamma)
+
+
+def test_an_acting_target_is_the_policy_and_scales_inputs_as_the_online_network_does(train):
+    soft = {"tau": 0.05, "period_updates": 2}
+    settings = {"steps": 640, "warmup_steps": 320, "batch_size": 32, "behaviour": "uniform"}
+    online, average = (train("CartPole-v1", target_network=soft | {"acts": a}, **settings) for a in (False, True))
+    stored = RunDirectory(online.directory).latest_checkpoint().method.arrays
+    assert not np.array_equal(stored["online.head.weight"], stored["target.head.weight"])
+    for run in (average, qflock.resume(average, steps=641, quiet=True)):
+        assert np.array_equal(run.policy.weights["head.weight"], stored["target.head.weight"])
+        assert np.array_equal(run.policy.weights["inputs.0.scale"], stored["online.inputs.0.scale"])
+
+
+def test_the_pooled_network_sees_a_pattern_alike_in_each_place_and_knows_the_place():
+    torch.manual_seed(0)
+    images = torch.zeros(2, 1, 164, 164)
+    images[0, 0, 60:68, 60:68] = images[1, 0, 60:68, 84:92] = 50 * torch.rand(8, 8)
+    with torch.no_grad():
+        features = Pooled({"screen": (1, 164, 164)}, hidden_sizes=())({"screen": images})
+    rows, columns = (features[1] - features[0])[64:].view(16, 2).T
+    assert torch.allclose(features[0, :64], features[1, :64], atol=1e-5)
+    assert rows.abs().max() < 1e-4 and columns.max() == pytest.approx(3 * 2 / 17, abs=0.02)  # 3 cells of 18

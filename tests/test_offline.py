@@ -55,7 +55,7 @@ def test_prediction_corrects_for_the_logged_probabilities(train, tmp_path_factor
     assert told_wrongly.metrics[-1]["value_error"] > 0.15
 
 
-@pytest.mark.parametrize("options", [{}, {"frame_stack": 2, "noisy": True}])
+@pytest.mark.parametrize("options", [{"prioritised": True}, {"frame_stack": 2, "noisy": True}])
 def test_a_resumed_run_needs_no_source_and_equals_an_uninterrupted_one(train, tmp_path_factory, options):
     log = log_of(tmp_path_factory, "CartPole-v1", steps=500, envs_per_actor=3, chunk_length=7)
     settings = SMALL | options | {"steps": 2200, "log_every_steps": 350, "checkpoint": {"every_steps": 150}}

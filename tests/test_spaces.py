@@ -97,7 +97,7 @@ def same(one, other):
 @pytest.mark.parametrize("name", ["HWC", "CHW", "HW", "float CHW", "dict"])
 def test_images_get_convolutions(name):
     _, job = job_for(Guess, env_kwargs=guessing(OBSERVATIONS[name], ACTIONS["multi-binary"]))
-    assert job.settings.network == "compact"
+    assert job.settings.network == "pooled"
     assert job.layout.leaves[0].stored_shape[:2] == (40, 44)
 
 

@@ -26,3 +26,12 @@ def learning_rate(settings: Settings, position: int | Array) -> Any:
     if plan.schedule == "robbins-monro":
         return settings.learning_rate / (1 + position / max(1, plan.decay_steps))
     return settings.learning_rate
+
+
+def discount(settings: Settings, steps: int) -> float:
+    """From `early_gamma` to `gamma`, in a straight line of log(1 − γ) (after Schwarzer et al. 2023)."""
+    early = settings.early_gamma
+    if steps >= early.steps:
+        return settings.gamma
+    share = steps / early.steps
+    return float(1 - (1 - early.value) ** (1 - share) * (1 - settings.gamma) ** share)

@@ -76,6 +76,13 @@ class Munchausen(Group):
     """l₀, where τ ln π(a) is clipped."""
 
 
+class EarlyGamma(Group):
+    value: Annotated[Share, Field(lt=1)] = 0.97
+    """The discount at step 0, if `early_gamma.steps` is above 0. A short horizon is quicker to learn."""
+    steps: Count = 0
+    """Steps over which it moves to `gamma`. The horizon 1 / (1 − γ) grows by the same factor at each."""
+
+
 class Exploration(Group):
     kind: Literal["schedule", "ladder"] = "schedule"
     """`schedule` lowers one ε over time. `ladder` gives each of an actor's environments its own, fixed."""
@@ -245,6 +252,7 @@ class Settings(Group):
     """Samples trained on for each step collected."""
     warmup_steps: Count = 2000
     """Steps of uniformly random actions before the first update."""
+    early_gamma: EarlyGamma = EarlyGamma()
     optimizer: OptimizerSettings = OptimizerSettings()
     replay: Replay = Replay()
     prioritised: Prioritised = Prioritised()

@@ -19,7 +19,7 @@ from qflock.methods.deep.network import QNetwork, fill, to_numpy
 from qflock.methods.deep.optimizers import Optimizer
 from qflock.methods.deep.priorities import Priorities
 from qflock.methods.deep.replica import Replica
-from qflock.methods.schedules import learning_rate, linear
+from qflock.methods.schedules import discount, learning_rate, linear
 from qflock.seeds import Use, draw_seeds, stream
 
 _BLOCK_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fastest within its cache
@@ -63,6 +63,7 @@ class DQN:
     def learn(self, chunk: Chunk, steps: int) -> None:
         settings, copies = self._settings, self._settings.target_network
         self.replica.add(chunk)
+        self.replica.gamma = discount(settings, steps)
         if self.priorities:
             self.priorities.admit()
         if steps <= settings.warmup_steps:

@@ -29,7 +29,6 @@ _ALL_PAPERS = {
     "network": "nature",
     "layer_norm": False,
     "normalize_observations": False,
-    "gamma": 0.99,
     "clip_rewards": True,
     "optimizer.final_rate_share": 1.0,
     "broadcast_period_updates": 64,

@@ -24,7 +24,6 @@ _IMAGES: dict[str, Any] = {
     "steps": 500_000,
     "network": "pooled",
     "hidden_sizes": [256],
-    "gamma": 0.97,
     "batch_size": 64,
     "samples_per_step": 8,
     "learning_rate": 1e-3,
@@ -40,7 +39,6 @@ _IMAGES: dict[str, Any] = {
 _AMPLE = {
     "network": "nature",
     "hidden_sizes": [512],
-    "gamma": 0.99,
     "n_step": 5,
     "learning_rate": 5e-4,
     "broadcast_period_updates": 32,
@@ -55,13 +53,15 @@ def _by_observation(job: Job) -> dict[str, Any]:
     return _IMAGES if has_images(job) else {}
 
 
-def _by_means(job: Job) -> dict[str, Any]:
+def _is_ample(job: Job) -> bool:
     """The pooled network is quick to learn, but soon levels off. A GPU or a long run can afford more."""
-    if not has_images(job) or follows_paper(job):
-        return {}
     from qflock.methods.deep.hardware import choose_device
 
-    return _AMPLE if job.settings.steps >= 2_000_000 or choose_device(job).type == "cuda" else {}
+    return job.settings.steps >= 2_000_000 or choose_device(job).type == "cuda"
+
+
+def _by_means(job: Job) -> dict[str, Any]:
+    return _AMPLE if has_images(job) and not follows_paper(job) and _is_ample(job) else {}
 
 
 def _by_options(job: Job) -> dict[str, Any]:
@@ -108,6 +108,8 @@ def _by_budget(job: Job) -> dict[str, Any]:
     if not job.task.log:
         capacity = max(settings.replay.capacity, min(settings.steps // 5, 1_000_000))
         values["replay.capacity"] = min(capacity, memory_bytes() // (2 * job.layout.width))
+    if has_images(job) and not _is_ample(job) and "gamma" not in settings.model_fields_set:
+        values["early_gamma.steps"] = settings.steps // 2
     exploring = settings.steps * (6 if has_images(job) else 10) // 100
     return values | {"exploration.decay_steps": exploring, "optimizer.decay_steps": settings.steps}
 
@@ -124,7 +126,7 @@ def _uses(job: Job) -> set[str]:
     settings = job.settings
     keys = {"n_step", "double", "dueling", "noisy", "loss", "loss_kwargs", "network", "network_kwargs"}
     keys |= {"normalize_observations", "learning_rate", "batch_size", "samples_per_step", "warmup_steps"}
-    keys |= {"replay", "target_network", "exploration", "behaviour", "start_from"}
+    keys |= {"replay", "target_network", "exploration", "behaviour", "start_from", "early_gamma"}
     keys |= {f"optimizer.{key}" for key in _OPTIMIZER_KEYS}
     keys |= {group if settings[group].enabled else f"{group}.enabled" for group in ("prioritised", "munchausen")}
     if settings.network in tuple(BUILT_IN["network"]):

@@ -39,6 +39,7 @@ class Replica:
         self._masks = np.zeros((self.capacity, -(-self._action_count // 8)), np.uint8)
         self._tails: dict[int, tuple[int, Array]] = {}  # subscription → next sequence, each lane's last row
         self.added = 0
+        self.gamma = job.settings.gamma
 
     @property
     def oldest(self) -> int:
@@ -102,7 +103,7 @@ class Replica:
 
     def transitions(self, arrivals: Array) -> Transitions:
         settings = self._settings
-        slots, returns, discounts = unroll(self._rows, arrivals, settings.frame_stack, settings.n_step, settings.gamma)
+        slots, returns, discounts = unroll(self._rows, arrivals, settings.frame_stack, settings.n_step, self.gamma)
         allowed = np.unpackbits(self._masks[slots[:, :, -1]], axis=2, count=self._action_count).view(bool)
         actions = self._rows["action"][arrivals % self.capacity].astype(np.int64)
         return Transitions(slots[0], actions, returns, discounts, slots[1], *allowed)
