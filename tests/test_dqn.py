@@ -177,7 +177,7 @@ def test_an_acting_target_is_the_policy_and_scales_inputs_as_the_online_network_
 def test_the_pooled_network_sees_a_pattern_alike_in_each_place_and_knows_the_place():
     torch.manual_seed(0)
     images = torch.zeros(2, 1, 164, 164)
-    images[0, 0, 60:68, 60:68] = images[1, 0, 60:68, 84:92] = 50 * torch.rand(8, 8)
+    images[0, 0, 60:68, 60:68] = images[1, 0, 60:68, 84:92] = 500 * torch.rand(8, 8)
     with torch.no_grad():
         features = Pooled({"screen": (1, 164, 164)}, hidden_sizes=())({"screen": images})
     rows, columns = (features[1] - features[0])[64:].view(16, 2).T
