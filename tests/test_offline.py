@@ -4,10 +4,13 @@ import shutil
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
 import qflock
 from qflock import methods
+from qflock.offline.episodes import checked
+from qflock.offline.inferring import infer_task
 from support import command
 
 full = pytest.mark.full
@@ -174,3 +177,29 @@ def test_lspi_mostly_balances_cartpole_from_bare_episodes(tmp_path):
     """Even the bounds come from the log. Random play never nears the track's ends, so a policy may drift there."""
     scores = sorted(cartpole_score(tmp_path, random_play(seed, 100_000), "lspi", seed) for seed in range(6))
     assert scores[0] >= 300 and scores[1] >= 400
+
+
+def test_a_table_may_mix_flags_and_numbers():
+    table = np.array([[0.5, True], [1.5, False]], object)  # as pandas gives such columns
+    episodes = list(checked([{"observations": table, "actions": [1], "rewards": [0], "terminated": True}]))
+    assert episodes[0].observations.tolist() == [[0.5, 1.0], [1.5, 0.0]]
+    assert infer_task(episodes).observation.dtype == "float64"
+
+
+def test_a_file_as_data_is_told_the_way(tmp_path):
+    (file := tmp_path / "log.csv").touch()
+    with pytest.raises(qflock.BadInput, match="Read it into episodes"):
+        qflock.train(data=file, out=tmp_path / "run")
+
+
+def test_a_policy_takes_a_data_frame_by_its_rows(train):
+    rows = [[0.0, 1.0], [0.5, 1.0], [1.0, 0.0]]
+    episodes = [{"observations": rows, "actions": [1, 0], "rewards": [0, 1], "terminated": True}]
+    policy = train(None, data=episodes, algo="lspi").policy
+    assert policy.batch_q_values(pd.DataFrame(rows)) == pytest.approx(policy.batch_q_values(rows))
+
+
+def test_the_documented_way_from_a_log_to_a_tuned_run(train, tmp_path_factory):
+    log = log_of(tmp_path_factory, "CartPole-v1", steps=300)
+    fitted = train(None, data=log, algo="lspi")
+    assert train("CartPole-v1", start_from=fitted, algo="q-learning", steps=100).summary["steps"] == 100

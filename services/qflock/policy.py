@@ -80,8 +80,8 @@ class Policy:
     def _pack(self, observations: Sequence[Any] | Array) -> Array:
         depth, layout = self.job.settings.frame_stack, self.job.layout
         packer = Packer(layout, len(observations) * depth)
-        try:
-            for observation in observations:
+        try:  # A data frame would be iterated by its columns' names.
+            for observation in np.asarray(observations) if hasattr(observations, "columns") else observations:
                 frames = [observation] if depth == 1 else observation
                 if not hasattr(frames, "__len__") or len(frames) != depth:
                     raise ValueError(f"this policy takes the last {depth} observations, oldest first (frame_stack)")

@@ -73,6 +73,8 @@ def _by_step(values: Any) -> Any:
         return [dict(zip(values, step, strict=True)) for step in zip(*columns, strict=True)]
     if not isinstance(values, Sequence) and not np.ndim(values := np.asarray(values)):
         raise ValueError(f"expected a list or an array, with one entry for each step (got {values.item()!r})")
+    if isinstance(values, np.ndarray) and values.dtype == object and values.ndim > 1:  # columns of several types
+        return np.array(values.tolist())
     return values
 
 

@@ -42,7 +42,7 @@ def _space(values: Sequence[Any], name: str) -> Space:
     if len(shapes := {shape for shape, _ in forms}) > 1:
         raise ValueError(f"the {name} must all have one shape, and they have {', '.join(map(str, sorted(shapes)[:3]))}")
     if any(dtype.kind not in "biuf" for _, dtype in forms):
-        raise ValueError(f"the {name} must be numbers; number any names from 0")
+        raise ValueError(f"the {name} must be numbers; convert any text, and number any names from 0")
     shape, dtype = shapes.pop(), np.result_type(*(dtype for _, dtype in forms))
     if name == "observations" and (shape or dtype.kind == "f"):
         return Space(kind="numbers", shape=shape, dtype=dtype.name)

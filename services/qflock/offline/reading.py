@@ -5,6 +5,7 @@ import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def read_log(settings: Settings, known: Task | None) -> tuple[Log, Task]:
 
 
 def _of_run(path: str, known: Task | None) -> tuple[Task, Iterator[Chunk]]:
+    if Path(path).is_file():
+        raise BadInput(f"data: {path} is a file, not a run directory. Read it into episodes; docs/offline.md shows how")
     try:
         run = RunDirectory(path)
         task, chunks = run.identity()[1], run.retained(run.latest_checkpoint())
