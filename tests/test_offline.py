@@ -203,3 +203,11 @@ def test_the_documented_way_from_a_log_to_a_tuned_run(train, tmp_path_factory):
     log = log_of(tmp_path_factory, "CartPole-v1", steps=300)
     fitted = train(None, data=log, algo="lspi")
     assert train("CartPole-v1", start_from=fitted, algo="q-learning", steps=100).summary["steps"] == 100
+
+
+def test_a_policy_from_wider_numbers_can_be_the_behaviour(train):
+    wide = [episode | {"observations": np.array(episode["observations"], float)} for episode in random_play(0, 300)]
+    source = train(None, data=wide, algo="lspi", features={"kind": "raw", "constant": True})
+    (episode, *_) = qflock.episodes(train("CartPole-v1", **LOGGER | {"behaviour": source, "steps": 600}))
+    assert episode.actions.tolist() == [source.policy.act(seen) for seen in episode.observations[:-1]]
+    assert set(episode.actions) == {0, 1}

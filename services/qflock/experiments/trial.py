@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
@@ -31,6 +32,8 @@ class Trial:
         """Train it, from its last checkpoint if it has one. Gives the summary."""
         if self.spec:
             gym.registry.setdefault(self.spec.id, self.spec)
+        if self.settings.get("algo", "dqn") == "dqn":  # Or only a worker's first run would be charged for it.
+            import_module("qflock.methods.deep.dqn")
         if self.run.identity_file.exists() and not self.run.is_unborn():
             return resume(self.run.path, quiet=True).summary
         return train(out=self.run.path, quiet=True, **self.settings).summary

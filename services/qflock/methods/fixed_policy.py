@@ -48,9 +48,14 @@ def _read(job: Job, key: str, given: Any) -> Chances:
         return _table(job, key, given)
     if isinstance(given, Policy):
         theirs = given.job
-        if theirs.predicts or theirs.settings.frame_stack > 1 or not theirs.task.fits(job.task):
+        if theirs.predicts or theirs.settings.frame_stack > 1 or not theirs.task.admits(job.task):
             raise BadInput(f"{key}: that run must have learned to act, in the same spaces and without frame_stack")
-        return lambda rows, allowed: greedy(given.q(rows[:, None]), allowed)[:, None] == np.arange(job.actions.count)
+        alike = theirs.task.fits(job.task)  # One that learned from episodes may store its numbers wider.
+
+        def values(rows: Array) -> Array:
+            return given.q(rows[:, None]) if alike else given.batch_q_values([job.layout.unpack(row) for row in rows])
+
+        return lambda rows, allowed: greedy(values(rows), allowed)[:, None] == np.arange(job.actions.count)
     if callable(given):
         return _function(job, key, given)
     raise BadInput(f"{key}: expected `uniform`, probabilities, a trained run or a function (got {given!r})")
