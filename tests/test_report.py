@@ -182,7 +182,7 @@ def test_the_quick_way_to_read_a_config_gives_what_the_plain_way_does(tmp_path, 
     config["features"]["bins"] = config["hidden_sizes"] if edit else 8  # Sharing it makes an alias.
     YAML().dump(config, run.config_file)
     run.config_file.write_text(edit + run.config_file.read_text())
-    assert stored.settings_of(run) == stored.flat(config, {})
+    assert stored.settings_of(run) == stored.flat(config, {}, None)
 
 
 def test_bad_input_is_named_and_writes_nothing(tmp_path, report):
