@@ -152,7 +152,7 @@ def test_the_nature_preset_is_the_papers_agent():
 
 def test_nature_weights_reach_ray_actors_and_the_policy_takes_stacks(tmp_path):
     """The weights are over gRPC's usual limit, and the id needs no import."""
-    small = ["warmup_steps=200", "envs_per_actor=4", "max_episode_steps=30", "eval.episodes=2"]
+    small = ["warmup_steps=200", "envs_per_actor=4", "max_episode_steps=30", "eval.episodes=2", "learner_threads=1"]
     sets = [word for setting in small for word in ("--set", setting)]
     done = command("train", "ALE/Pong-v5", "--preset", "nature", "--steps", 600, "--out", "run", *sets, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

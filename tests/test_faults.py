@@ -7,6 +7,7 @@ import pytest
 from drill import ROLES, Drill, Fault, breaches, draw
 from fleet import fleet_in
 from network import needs_namespaces
+from support import eventually
 
 # The replay service's answers go missing for so long that the actor sends its chunk again.
 LOST_ANSWERS = ((Fault("mute", ("replay", "actor0")),), 9)
@@ -54,14 +55,17 @@ def test_every_promise_holds_through_drawn_faults(tmp_path):
 @pytest.mark.parametrize("most", [4, pytest.param(16, marks=pytest.mark.full)])
 def test_scaling_the_actors_up_and_down_loses_nothing(fleet, most):
     drill = Drill(fleet, pause=0.005)
+
+    def senders():
+        return {chunk.subscription for _, chunk in drill.tap.entries if chunk and chunk.subscription >> 32 == 1}
+
     for count in (most, 2):
         drill.scale(count)
+        eventually(lambda: len(senders()) >= most)  # On a busy machine the last to join is slow to send.
         assert fleet.advance(100 * count)["epoch"] == 1
     audit = drill.finish()
     assert (breaches(audit), audit["steps reported lost"]) == ([], 0), audit
-    assert (
-        len({chunk.subscription for _, chunk in drill.tap.entries if chunk and chunk.subscription >> 32 == 1}) == most
-    )
+    assert len(senders()) == most
 
 
 @needs_namespaces

@@ -90,7 +90,9 @@ def test_a_game_with_more_seeds_has_no_more_weight():
     assert interquartile_mean([few, np.repeat(many, 3)]) == pytest.approx((3 + 4 + 10 + 20) / 4)
 
 
-@pytest.mark.parametrize(("seeds", "least", "most"), [(3, 0.76, 0.85), (10, 0.90, 0.96)])
+@pytest.mark.parametrize(
+    ("seeds", "least", "most"), [(3, 0.76, 0.85), pytest.param(10, 0.90, 0.96, marks=pytest.mark.full)]
+)
 def test_how_often_an_interval_holds_the_true_value(seeds, least, most):
     """Five games, whose scores are log-normal around different levels."""
     rng, levels = np.random.default_rng(0), np.linspace(-1, 1, 5)[:, None]

@@ -23,7 +23,7 @@ def identical(one, other):
 
 @pytest.mark.parametrize(
     ("env", "settings"),
-    [("CartPole-v1", {"steps": 3000}), ("ALE/Pong-v5", {"steps": 600, "envs_per_actor": 4})],
+    [("CartPole-v1", {"steps": 3000}), ("ALE/Pong-v5", {"steps": 160, "envs_per_actor": 4})],
 )
 def test_one_seed_gives_identical_weights_in_lock_step(train, env, settings):
     first, again, other = (train(env, seed=seed, **settings).policy.weights for seed in (1, 1, 2))

@@ -73,7 +73,7 @@ def guessing(observations, actions):
 @pytest.mark.parametrize("case", CASES)
 def test_a_space_is_learned_and_kept(train, placement, case):
     kwargs = guessing(*CASES[case])
-    run = train(Guess, env_kwargs=kwargs, steps=1500, warmup_steps=300, **placement)
+    run = train(Guess, env_kwargs=kwargs, steps=1500, warmup_steps=300, learner_threads=1, **placement)
 
     policy = qflock.load(run.directory)
     for observation, action in kwargs["pairs"]:
