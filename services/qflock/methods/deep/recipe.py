@@ -54,7 +54,7 @@ def _by_observation(job: Job) -> dict[str, Any]:
 
 
 def _is_ample(job: Job) -> bool:
-    """The pooled network is quick to learn, but soon levels off. A GPU or a long run can afford more."""
+    """A GPU or a long run can afford a network that keeps a map of the screen, and the steps that it needs."""
     from qflock.methods.deep.hardware import choose_device
 
     return job.settings.steps >= 2_000_000 or choose_device(job).type == "cuda"
