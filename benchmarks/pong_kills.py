@@ -19,7 +19,7 @@ def main() -> int:
     with scratch_fleet() as fleet:
         for role in ("redis", "replay", "actor"):
             fleet.start(role)
-        fleet.start("learner", "PongNoFrameskip-v4", "--until-return", 18, "--seed", options.seed)
+        fleet.start("learner", "PongNoFrameskip-v4", "--preset", "quick", "--until-return", 18, "--seed", options.seed)
         roles = list(fleet.processes)
         while True:
             try:

@@ -15,7 +15,7 @@ from harness import ask_peer
 from race import peer_race, race
 from window import Window
 
-PONG = "PongNoFrameskip-v4 --until-return 18"
+PONG = "PongNoFrameskip-v4 --preset quick --until-return 18"
 CONTROL = {"cartpole": ("CartPole-v1", 475, 150_000), "lunar": ("LunarLander-v3", 200, 400_000)}  # goal, our budget
 SB3, TIANSHOU, RLLIB, MUSHROOM = "Stable-Baselines3", "Tianshou", "RLlib", "MushroomRL"
 SEEDS = 5

@@ -183,3 +183,11 @@ def test_the_pooled_network_sees_a_pattern_alike_in_each_place_and_knows_the_pla
     rows, columns = (features[1] - features[0])[64:].view(16, 2).T
     assert torch.allclose(features[0, :64], features[1, :64], atol=1e-5)
     assert rows.abs().max() < 1e-4 and columns.max() == pytest.approx(3 * 2 / 17, abs=0.02)  # 3 cells of 18
+
+
+def test_the_quick_preset_has_a_plain_target_and_one_discount():
+    quick, usual = (job_for("ALE/Pong-v5", device="cpu", **more)[1].settings for more in ({"preset": "quick"}, {}))
+    assert (quick.network, quick.early_gamma.steps) == ("compact", 0)
+    assert quick.target_network.model_dump() == {"enabled": True, "period_updates": 250, "tau": 1, "acts": False}
+    assert (usual.network, usual.early_gamma.steps) == ("pooled", 250_000)
+    assert usual.target_network.model_dump() == {"enabled": True, "period_updates": 16, "tau": 0.05, "acts": True}

@@ -21,7 +21,9 @@ OptionalTarget = Annotated[str | None, Argument(metavar="[TARGET]", help=TARGET_
 Algo = Annotated[
     str | None, Option(metavar="NAME", help="The method: dqn, sarsa, td, lstd, lspi and more; see docs/methods.md.")
 ]
-Preset = Annotated[str | None, Option(metavar="NAME", help="A published agent: nature, rainbow or apex.")]
+Preset = Annotated[
+    str | None, Option(metavar="NAME", help="A published agent: nature, rainbow or apex; or quick, for images.")
+]
 Data = Annotated[str | None, Option(metavar="RUN", help="Learn from this run's experience, and collect none.")]
 StartFrom = Annotated[str | None, Option("--from", metavar="RUN", help="Start from this run's model and weights.")]
 Steps = Annotated[str | None, Option(metavar="N", help="Agent actions to collect.")]

@@ -202,8 +202,8 @@ class Settings(Group):
 
     algo: str = "dqn"
     """The method."""
-    preset: Literal["nature", "rainbow", "apex"] | None = None
-    """A published agent, whose values replace the defaults."""
+    preset: Literal["nature", "rainbow", "apex", "quick"] | None = None
+    """A published agent, whose values replace the defaults; or `quick`, a lighter recipe for images."""
     steps: Positive = 100_000
     """Agent actions to collect, over all environments."""
     episodes: Positive | None = None

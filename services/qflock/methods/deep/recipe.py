@@ -45,6 +45,15 @@ _AMPLE = {
 }
 
 
+_QUICK = {
+    "network": "compact",
+    "gamma": 0.99,
+    "n_step": 5,
+    "replay.capacity": 100_000,
+    "target_network.period_updates": 250,
+}
+
+
 def has_images(job: Job) -> bool:
     return any(leaf.axes for leaf in job.layout.leaves)
 
@@ -61,7 +70,9 @@ def _is_ample(job: Job) -> bool:
 
 
 def _by_means(job: Job) -> dict[str, Any]:
-    return _AMPLE if has_images(job) and not follows_paper(job) and _is_ample(job) else {}
+    if not has_images(job) or follows_paper(job):
+        return {}
+    return _QUICK if job.settings.preset == "quick" else _AMPLE if _is_ample(job) else {}
 
 
 def _by_options(job: Job) -> dict[str, Any]:
@@ -83,8 +94,9 @@ def _target(job: Job) -> dict[str, Any]:
     if follows_paper(job):
         return {}
     updates = int(settings.steps * settings.samples_per_step / settings.batch_size)
-    lag = max(1, min(_IMAGE_LAG if has_images(job) else chosen.period_updates, updates // 100))
-    if chosen.model_fields_set & {"enabled", "period_updates", "tau"} or not has_images(job):
+    is_plain = not has_images(job) or "period_updates" in chosen.model_fields_set
+    lag = max(1, min(chosen.period_updates if is_plain else _IMAGE_LAG, updates // 100))
+    if is_plain or chosen.model_fields_set & {"enabled", "tau"}:
         return {"target_network.period_updates": lag}
     period = min(lag, _IMAGES["broadcast_period_updates"])
     return {"target_network": {"period_updates": period, "tau": period / lag, "acts": True}}
