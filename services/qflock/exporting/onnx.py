@@ -104,10 +104,11 @@ def _check(policy: Policy, network: QNetwork, path: Path) -> float:
     depth, worst = policy.job.settings.frame_stack, 0.0
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = None
     for count in _CHECKED_BATCHES:
         rows = _rows(network, policy.job.layout.width, count * depth)
         try:
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            session = session or onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             (theirs,) = session.run([OUTPUT], _arrays(network, rows, depth))
         except Exception as error:  # Its errors have no base of their own.
             raise BadInput(f"onnx: ONNX Runtime cannot run this network on a batch of {count}: {error}") from error

@@ -15,14 +15,14 @@ from qflock.experience import codec
 from qflock.experience.chunk import Chunk, Position, subscription_id
 from qflock.job import Job
 from qflock.learner.credit import Credit
-from qflock.learner.feed import Delivery, Feed, Status
+from qflock.learner.feed import Delivery, Feed, LocalFeed
 from qflock.learner.judge import Play
 from qflock.offline.feed import LogFeed
 from qflock.rpc.address import LOOPBACK
 from qflock.store.checkpoint import Ledger
 
 
-class LockStepFeed:
+class LockStepFeed(LocalFeed):
     def __init__(self, spec: EnvSpec, job: Job, ledger: Ledger) -> None:
         self._settings, self._ledger = job.settings, ledger
         ledger.epoch += 1
@@ -37,18 +37,6 @@ class LockStepFeed:
         self._credit = Credit(self._settings, self._ledger.steps, self._ledger.episodes)
         self._credit.join(self._subscription)
         self._collecting: Iterator[Chunk] = iter(())
-
-    def open(self, status: Status) -> None:
-        """Nobody can ask."""
-
-    def has_caught_up(self) -> bool:
-        return True
-
-    def waiting_for(self) -> None:
-        return None
-
-    def actor_count(self) -> int:
-        return 1
 
     def publish(self, version: int, weights: Weights) -> None:
         self._actor.load(version, weights)
@@ -75,9 +63,6 @@ class LockStepFeed:
             chunk = next(self._collecting)
         self._credit.consume(chunk.subscription, chunk.steps, chunk.episodes)
         return chunk
-
-    def trim(self, through: Position) -> None:
-        """There is no log."""
 
 
 class LockStep:

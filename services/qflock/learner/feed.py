@@ -40,3 +40,22 @@ class Feed(Protocol):
 
     def trim(self, through: Position) -> None:
         """The log up to here is no longer needed."""
+
+
+class LocalFeed:
+    """What feeds in the learner's own process have alike: no service to wait for, and no replay log."""
+
+    def open(self, status: Status) -> None:
+        """Nobody can ask."""
+
+    def has_caught_up(self) -> bool:
+        return True
+
+    def waiting_for(self) -> None:
+        return None
+
+    def actor_count(self) -> int:
+        return 1
+
+    def trim(self, through: Position) -> None:
+        """There is nothing to trim."""

@@ -10,11 +10,11 @@ from qflock.experience import codec
 from qflock.experience.chunk import Chunk, Position, epoch_of, subscription_id
 from qflock.experience.log import Log, part
 from qflock.job import Job
-from qflock.learner.feed import Delivery, Status
+from qflock.learner.feed import Delivery, LocalFeed
 from qflock.store.checkpoint import Ledger
 
 
-class LogFeed:
+class LogFeed(LocalFeed):
     """The ledger's steps say where it is, so a resumed run goes on in mid-episode."""
 
     def __init__(self, job: Job, ledger: Ledger) -> None:
@@ -37,23 +37,8 @@ class LogFeed:
         departed = [other for other in ledger.sequences if epoch_of(other) < epoch_of(chunk.subscription)]
         return Delivery(Position(1, ledger.cursor.number + 1), codec.encode(chunk), chunk, departed)
 
-    def has_caught_up(self) -> bool:
-        return True
-
-    def waiting_for(self) -> None:
-        return None
-
-    def actor_count(self) -> int:
-        return 1
-
-    def open(self, status: Status) -> None:
-        """Nobody can ask."""
-
     def publish(self, version: int, weights: Weights) -> None:
         """Nobody acts on them."""
-
-    def trim(self, through: Position) -> None:
-        """The log is needed to the end."""
 
 
 def _cycle(log: Log, steps: int, first_pass: int) -> Iterator[Chunk]:
