@@ -11,7 +11,7 @@ UPDATES_A_CALL = 64
 
 
 def bare_loop(seconds: float, clock: Callable[[], float], settings: dict[str, Any]) -> Window:
-    """The warm-up fills the replay. Then each call takes in one step, but is told of many, and so owes updates."""
+    """The warm-up fills the replay. Then each call takes in a few steps, but is told of many, and so owes updates."""
     window, steps, spent = Window(seconds), 0, 0.0
     with built(GAME, samples_per_step=SAMPLES_A_STEP, **settings) as (actor, method):
         actor.load(1, method.weights())
@@ -20,7 +20,7 @@ def bare_loop(seconds: float, clock: Callable[[], float], settings: dict[str, An
                 steps += chunk.steps
                 method.learn(chunk, steps)
         while not window.closes(spent, steps, method.samples):
-            (chunk,) = actor.collect(0, 1)
+            (chunk,) = actor.collect(0, 16)
             steps += UPDATES_A_CALL * settings["batch_size"] // SAMPLES_A_STEP
             began = clock()
             method.learn(chunk, steps)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from qflock.arrays import Array, Weights
-from qflock.envs.lanes import Lanes, SimulatorMaker, simulate
+from qflock.envs.lanes import Lanes, SimulatorMaker, simulate_widely
 from qflock.experience.chunk import ends_episode
 from qflock.job import Job
 from qflock.methods.exploration import epsilon_greedy, greedy, sample
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class Evaluator:
     """Plays in waves of one episode a lane, so that short episodes count no more than long ones."""
 
-    def __init__(self, spec: EnvSpec, job: Job, episodes: int, maker: SimulatorMaker = simulate) -> None:
+    def __init__(self, spec: EnvSpec, job: Job, episodes: int, maker: SimulatorMaker = simulate_widely) -> None:
         self._episodes = episodes
         self._waves = math.ceil(episodes / job.settings.eval.envs)
         self._lanes = Lanes(spec, job, math.ceil(episodes / self._waves), maker)

@@ -1,11 +1,16 @@
 """What this machine, or the container on it, allows."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 LIMIT_FILES = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def memory_bytes() -> int:

@@ -22,6 +22,8 @@ class Actor:
         self._settings = settings = job.settings
         self._lanes = Lanes(spec, job, settings.envs_per_actor)
         self._q = job.q_function()
+        if isinstance(self._q, Network):
+            self._q.hurry()
         self._fixed = acting_policy(job)
         self._by_episode = bool(settings.episodes or settings.log_every_episodes)
         self._weights_version, self._needs_reset = 0, True

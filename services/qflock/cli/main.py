@@ -1,5 +1,7 @@
 """The `qflock` command. It imports the rest only once a command runs, so that help is instant."""
 
+import atexit
+import gc
 import json
 import statistics
 import sys
@@ -54,6 +56,9 @@ def main(
 
     Exit status: 0 done, 2 bad input, 1 failed.
     """
+    # Collect once and no more: as it exits, Python would search torch's objects again and again, for most of a second.
+    atexit.register(gc.freeze)
+    atexit.register(gc.collect)
 
 
 @app.command()

@@ -53,7 +53,9 @@ def _options(spec: EnvSpec, settings: Settings) -> dict[str, Any]:
 class AtariSimulator:
     infos: Sequence[tuple[str, float]] = ()
 
-    def __init__(self, spec: EnvSpec, settings: Settings, count: int, full_screen: bool = False) -> None:
+    def __init__(
+        self, spec: EnvSpec, settings: Settings, count: int, threads: int = 1, full_screen: bool = False
+    ) -> None:
         """With `full_screen` it plays the same games, but its rows hold the screen in colour."""
         options = _options(spec, settings)
         if full_screen:
@@ -64,7 +66,7 @@ class AtariSimulator:
         try:
             self.emulator = AtariVectorEnv(
                 num_envs=count,
-                num_threads=1,
+                num_threads=min(threads, count),
                 frameskip=ACTION_REPEAT,
                 stack_num=1,
                 noop_max=settings.atari.noop_max,

@@ -14,6 +14,7 @@ from qflock.envs.generic import GymSimulator
 from qflock.envs.making import blaming_the_environment
 from qflock.experience.chunk import Rows, ends_episode
 from qflock.job import Job
+from qflock.machine import cores
 
 
 class Simulator(Protocol):
@@ -34,8 +35,13 @@ class Simulator(Protocol):
 SimulatorMaker: TypeAlias = Callable[[EnvSpec, Job, int], Simulator]
 
 
-def simulate(spec: EnvSpec, job: Job, count: int) -> Simulator:
-    return AtariSimulator(spec, job.settings, count) if job.task.atari else GymSimulator(spec, job, count)
+def simulate(spec: EnvSpec, job: Job, count: int, threads: int = 1) -> Simulator:
+    return AtariSimulator(spec, job.settings, count, threads) if job.task.atari else GymSimulator(spec, job, count)
+
+
+def simulate_widely(spec: EnvSpec, job: Job, count: int) -> Simulator:
+    """On every core, for games that someone is waiting for."""
+    return simulate(spec, job, count, cores())
 
 
 class Lanes:

@@ -18,6 +18,7 @@ from qflock.experiments.trial import Trial
 from qflock.interrupts import Interrupts
 from qflock.launch.child import Child
 from qflock.launch.local_ray import make_scratch
+from qflock.machine import cores
 from qflock.store import claiming, files
 from qflock.store.directory import RunDirectory
 
@@ -59,7 +60,7 @@ def sweep(
         settings: For every run. `ray_address` places the tasks on that cluster.
     """
     request, directory = Request.read(target, grid, seeds, settings), RunDirectory(out)
-    usual = _CLUSTER_WORKERS if request.ray_address else len(os.sched_getaffinity(0))
+    usual = _CLUSTER_WORKERS if request.ray_address else cores()
     workers, folder = whole("workers", usual if workers is None else workers, 1), directory.path
     if not (folder / SWEEP_FILE).is_file():
         claiming.refuse_if_used(directory, "Choose another")

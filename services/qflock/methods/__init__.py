@@ -72,6 +72,9 @@ class QFunction(Protocol):
 class Network(QFunction, Protocol):
     """What DQN's can do besides."""
 
+    def hurry(self) -> None:
+        """From now on, round as the learner does, where that is faster."""
+
     def shake(self, rng: np.random.Generator) -> None:
         """Draw new noise, if it is noisy. It has none until then."""
 

@@ -18,6 +18,7 @@ from qflock.errors import BadInput
 from qflock.experiments.planning import whole
 from qflock.experiments.showing import save
 from qflock.interrupts import Interrupts
+from qflock.machine import cores
 from qflock.store import claiming, files
 from qflock.store.directory import RunDirectory
 from qflock.studies.lab import Lab
@@ -54,7 +55,7 @@ def study(
         sizes: Changes to the study's `Plan`, such as `seeds=3`.
     """
     module = studies.find(name)
-    workers = len(os.sched_getaffinity(0)) if workers is None else workers
+    workers = cores() if workers is None else workers
     plan = _plan(module, name, sizes)
     seed = whole("seed", seed, 0)
     request = _plain({"study": name, "seed": seed, "plan": dataclasses.asdict(plan)})

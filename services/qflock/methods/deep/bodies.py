@@ -51,7 +51,7 @@ class Compact(Mlp):
     def torso(self, channels: int) -> list[nn.Module]:
         layers: list[nn.Module] = []
         for filters, kernel, stride in self.convolutions:
-            layers += [(nn.Conv2d if layers else _Folding)(channels, filters, kernel, stride), nn.ReLU(inplace=True)]
+            layers += [_Folding(channels, filters, kernel, stride), nn.ReLU(inplace=True)]
             channels = filters
         return layers
 
@@ -96,7 +96,7 @@ class _Folding(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         stride = self.stride[1]
-        if input.shape[3] % stride or self.kernel_size[1] % stride:
+        if stride == 1 or input.shape[3] % stride or self.kernel_size[1] % stride:
             return super().forward(input)
         images, kernels = (
             part.permute(0, 2, 3, 1).unflatten(2, (-1, stride)).flatten(3).permute(0, 3, 1, 2)
@@ -120,7 +120,8 @@ class _Peaks(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         sides = input.shape[2:]
         axes = (torch.linspace(-1, 1, side, device=input.device) for side in sides)
-        shares = (self._SHARPNESS * input[:, : self.located].flatten(2)).softmax(2)
+        located = input.permute(0, 2, 3, 1).flatten(1, 2)[:, :, : self.located]  # Its gradient lies as the input does.
+        shares = (self._SHARPNESS * located.transpose(1, 2)).softmax(2)
         places = shares @ torch.stack(torch.meshgrid(*axes, indexing="ij"), 2).flatten(0, 1)
         return torch.cat([functional.max_pool2d(input, sides).flatten(1).relu(), places.flatten(1)], 1)[..., None, None]
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
@@ -15,14 +16,15 @@ from qflock.job import Job
 from qflock.methods import State
 from qflock.methods.deep import hardware
 from qflock.methods.deep.batches import Batcher
+from qflock.methods.deep.descent import Descent
+from qflock.methods.deep.helper import Helper
 from qflock.methods.deep.network import QNetwork, fill, to_numpy
-from qflock.methods.deep.optimizers import Optimizer
 from qflock.methods.deep.priorities import Priorities
 from qflock.methods.deep.replica import Replica
 from qflock.methods.schedules import discount, learning_rate, linear
 from qflock.seeds import Use, draw_seeds, stream
 
-_BLOCK_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fastest within its cache
+_BLOCK_UPDATES = 64  # so that a helper can work ahead
 _CALIBRATION_ROWS = 4096
 
 
@@ -34,10 +36,10 @@ def _check_losses(losses: object, size: int) -> None:
 
 
 class DQN:
-    def __init__(self, job: Job, device: torch.device) -> None:
+    def __init__(self, job: Job, device: torch.device, thread: Executor | None = None) -> None:
         self._settings = settings = job.settings
         self._device, dtype = device, hardware.choose_dtype(job, device)
-        precision, threads = str(dtype).removeprefix("torch."), torch.get_num_threads()
+        precision, threads = str(dtype).removeprefix("torch."), torch.get_num_threads() * (2 if thread else 1)
         self.hardware = {"device": str(device), "precision": precision, "threads": threads}
         self._rng = stream(settings.seed, Use.LEARNER)
         (self._seed,) = draw_seeds(self._rng, 1)
@@ -48,17 +50,14 @@ class DQN:
             network.lower(dtype)
         self.replica = Replica(job, device)
         self.priorities = Priorities(self.replica, settings.prioritised) if settings.prioritised.enabled else None
-        self._batches = Batcher(settings, self.online, self.target, self.replica, dtype)
-        self._parameters, self._weights = self.online.trained()
+        self._batches = Batcher(settings, self.online, self.target, self.replica, dtype, helper := Helper(thread))
+        self._descent = Descent(self.online, settings, helper)
         self._target_weights = self.target.trained()[1]
-        self._optimizer = Optimizer(self._weights, settings.optimizer, settings.batch_size)
         self.memory_rows = self.replica.capacity
         self.updates = self.samples = 0
         self._untrained = 0  # Without replay, the first row that is still to be trained on.
         self._totals = np.zeros(3)  # updates, loss and Q since the last report
-
-        widest = max(*settings.hidden_sizes, 1, sum(source.width for source in self.online.sources.values()))
-        self._block_updates = max(1, _BLOCK_BYTES[device.type] // (4 * widest * settings.batch_size))
+        self._block_updates = max(self._batches.per_pass, _BLOCK_UPDATES * hardware.splits_into_jobs(job))
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         settings, copies = self._settings, self._settings.target_network
@@ -78,7 +77,7 @@ class DQN:
                     self._move_target(copies.tau)
 
     def _next_block(self, owed: int) -> Array:
-        """Rows for as many minibatches as can share one pass of the target network."""
+        """Rows for minibatches between which the target network stays as it is."""
         batch, target = self._settings.batch_size, self._settings.target_network
         frozen_for = target.period_updates - self.updates % target.period_updates if target.enabled else 1
         count = min(owed, frozen_for, self._block_updates)
@@ -100,8 +99,7 @@ class DQN:
             losses = loss_of.forward(batch)
             _check_losses(losses, settings.batch_size)
             mean = (losses if weights is None else losses * weights[index]).mean()
-            self._optimizer.step(torch.autograd.grad(mean, self._parameters, materialize_grads=True), rate)
-            self.online.refresh()
+            self._descent.step(mean, rate)
             means.append(mean.detach())
             taken.append(batch.taken.detach())
             if self.priorities:
@@ -135,7 +133,7 @@ class DQN:
         self._move_target(0)
 
     def _move_target(self, share: float) -> None:
-        torch._foreach_lerp_(self._target_weights, self._weights, share)
+        torch._foreach_lerp_(self._target_weights, self._descent.weights, share)
         self.target.refresh()
         for frozen, live in zip(self.target.buffers(), self.online.buffers(), strict=True):
             frozen.copy_(live)
@@ -168,7 +166,7 @@ class DQN:
         groups = {
             "online": self.online.tensors(),
             "target": {name: part for name, part in self.target.tensors().items() if not name.startswith("inputs.")},
-            "optimizer": self._optimizer.tensors(),
+            "optimizer": self._descent.optimizer.tensors(),
         }
         return {f"{group}.{name}": tensor for group in groups for name, tensor in groups[group].items()}
 

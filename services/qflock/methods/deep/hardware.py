@@ -1,14 +1,16 @@
 """Chooses the learner's device, precision and threads."""
 
-import os
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
 import torch
 
 from qflock.errors import BadInput
 from qflock.job import Job
-from qflock.methods.deep.recipe import has_images
+from qflock.machine import cores
+from qflock.methods.deep.recipe import BUILT_IN, has_images
 
 
 def choose_device(job: Job) -> torch.device:
@@ -24,6 +26,10 @@ def choose_device(job: Job) -> torch.device:
 def choose_dtype(job: Job, device: torch.device) -> torch.dtype:
     if job.settings.precision != "auto":
         return torch.bfloat16 if job.settings.precision == "bfloat16" else torch.float32
+    return fastest_dtype(job, device)
+
+
+def fastest_dtype(job: Job, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -34,17 +40,25 @@ def choose_dtype(job: Job, device: torch.device) -> torch.dtype:
 def choose_threads(job: Job, device: torch.device) -> int:
     """The cores that actors leave.
 
-    Dense networks gain nothing from a second thread. Behind the larger networks actors mostly wait,
-    so they need fewer cores than there are of them.
+    Dense networks gain nothing from a second thread. Behind the larger networks actors mostly wait, so they can share
+    their cores. So they can with a helper, which gives way, unless a race's evaluations need that time.
     """
     settings = job.settings
     if settings.learner_threads:
         return settings.learner_threads
     if device.type == "cuda" or not has_images(job):
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    taken = settings.actors // 2 if settings.network in ("nature", "impala") else settings.actors
-    return max(1, min(cores - taken, 8))
+    sharing = settings.network in ("nature", "impala") or (splits_into_jobs(job) and settings.until_return is None)
+    return max(1, min(cores() - (settings.actors // 2 if sharing else settings.actors), 8))
+
+
+def splits_into_jobs(job: Job) -> bool:
+    """Whether minibatches can be made ahead of time, and each layer can be stepped alone."""
+    settings, target = job.settings, job.settings.target_network
+    known = all(settings[key] in tuple(names) for key, names in BUILT_IN.items())  # Each layer is then used once.
+    frozen = target.enabled and target.period_updates > 1
+    tied = settings.prioritised.enabled or settings.noisy or settings.optimizer.max_gradient_norm
+    return has_images(job) and known and frozen and not tied
 
 
 def keep_freed_pages() -> None:
@@ -70,11 +84,16 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Use so many threads for a while. The process may be the user's, so their count comes back."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
+def threads(job: Job, device: torch.device) -> Iterator[Executor | None]:
+    """Use the job's threads for a while, and give the helper if half of them are one's.
+
+    The process may be the user's, so their count comes back.
+    """
+    before, count = torch.get_num_threads(), choose_threads(job, device)
+    helped = count > 1 and device.type == "cpu" and splits_into_jobs(job)
+    torch.set_num_threads(math.ceil(count / 2) if helped else count)
     try:
-        yield
+        with ThreadPoolExecutor(1) if helped else nullcontext() as helper:
+            yield helper
     finally:
         torch.set_num_threads(before)

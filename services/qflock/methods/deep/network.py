@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from qflock.arrays import Array, Weights
 from qflock.errors import BadInput, explain
 from qflock.job import Job
+from qflock.methods.deep.hardware import fastest_dtype
 from qflock.methods.deep.inputs import input_for
 from qflock.methods.deep.losses import Inputs
 from qflock.methods.deep.noise import NoisyLinear, add_noise
@@ -90,13 +91,17 @@ class QNetwork(nn.Module):
         for layer in self._noisy:
             layer.shake(rng)
 
+    def layers(self) -> dict[str, nn.Module]:
+        """The convolutions and dense layers below the head."""
+        below = ((place, layer) for place, layer in self.named_modules() if place.startswith(("body", "streams")))
+        return {place: layer for place, layer in below if isinstance(layer, nn.Conv2d | nn.Linear | NoisyLinear)}
+
     def lower(self, dtype: torch.dtype) -> None:
         """Keep rounded copies of the weights below the head. Autocast would make them anew in every pass."""
-        for place, layer in self.named_modules():
-            if place.startswith(("body", "streams")) and isinstance(layer, nn.Conv2d | nn.Linear | NoisyLinear):
-                for name, parameter in layer.named_parameters(place, recurse=False):
-                    if parameter.dtype != dtype:
-                        self._exact[name], parameter.data = parameter.data, parameter.data.to(dtype)
+        for place, layer in self.layers().items():
+            for name, parameter in layer.named_parameters(place, recurse=False):
+                if parameter.dtype != dtype:
+                    self._exact[name], parameter.data = parameter.data, parameter.data.to(dtype)
         self._rounded = [self.get_parameter(name).detach() for name in self._exact]
 
     def refresh(self) -> None:
@@ -133,14 +138,20 @@ def fill(tensors: dict[str, Tensor], weights: Weights) -> None:
 
 
 class FrozenQ:
-    """The network as actors and policies use it: on the CPU, in float32, and without noise unless it is shaken."""
+    """The network as actors and policies use it: on the CPU, in float32 and without noise, until told otherwise."""
 
     def __init__(self, job: Job) -> None:
         self.network = QNetwork(job).requires_grad_(False).eval()
-        self._tensors = self.network.tensors()
+        self._job, self._tensors, self._dtype = job, self.network.tensors(), torch.float32
 
     def load(self, weights: Weights) -> None:
         fill(self._tensors, weights)
+        self.network.refresh()
+
+    def hurry(self) -> None:
+        if self._job.settings.precision != "float32":
+            self._dtype = fastest_dtype(self._job, torch.device("cpu"))
+            self.network.lower(self._dtype)
 
     def shake(self, rng: np.random.Generator) -> None:
         self.network.shake(rng)
@@ -148,7 +159,7 @@ class FrozenQ:
     def _read(self, stacks: Array) -> Inputs:
         batch, depth, width = stacks.shape
         slots = np.arange(batch * depth).reshape(batch, depth)
-        return self.network.read(torch.from_numpy(stacks.reshape(-1, width)), slots, torch.float32)
+        return self.network.read(torch.from_numpy(stacks.reshape(-1, width)), slots, self._dtype)
 
     def __call__(self, stacks: Array) -> Array:
         return self.network.values(self._read(stacks)).numpy()

@@ -164,8 +164,8 @@ def _method(job: Job) -> Iterator[Method]:
 
     device = hardware.choose_device(job)
     hardware.keep_freed_pages()
-    with hardware.threads(hardware.choose_threads(job, device)):
-        yield dqn.DQN(job, device)
+    with hardware.threads(job, device) as helper:
+        yield dqn.DQN(job, device, helper)
 
 
 def _q_function(job: Job) -> QFunction:
