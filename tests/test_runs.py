@@ -2,19 +2,23 @@
 
 import copy
 import json
+import math
 import shutil
 import sys
 from concurrent.futures import Future
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import qflock
+from qflock.evaluation import Evaluator
 from qflock.launch.lockstep import LockStep
 from qflock.learner.judge import Judge
 from qflock.methods.deep.dqn import DQN
+from qflock.methods.deep.network import QNetwork, to_numpy
 from qflock.store.directory import RunDirectory
-from support import TESTS, both_placements, command, ray_in_full
+from support import TESTS, both_placements, command, job_for, ray_in_full
 
 
 def identical(one, other):
@@ -98,6 +102,27 @@ def test_training_goes_on_while_a_snapshot_is_evaluated(train, monkeypatch):
     assert (run.summary["policy_steps"], run.summary["steps"]) == (1024, 3072)
     assert identical(run.policy.weights, asked[0])
     assert identical(asked[1], asked[0])  # The final score is that snapshot's too.
+
+
+@pytest.mark.parametrize("env", ["probes:Lengths-v0", "PongNoFrameskip-v4"])
+def test_a_trial_only_decides_whether_fresh_episodes_follow(env):
+    spec, job = job_for(env, until_return=1, max_episode_steps=20, eval={"episodes": 5, "trial_episodes": 2})
+    weights = to_numpy(QNetwork(job).tensors())
+    with closing(Evaluator(spec, job, 5)) as evaluator:
+
+        def play(goal):
+            return evaluator.returns(weights, np.random.default_rng(0), 0.0, goal)
+
+        trial = play(math.inf)
+        assert (len(trial), play(max(trial) + 0.5)) == (2, trial)
+        assert len(play(max(trial))) == len(play(None)) == 5
+
+
+def test_every_snapshot_but_the_last_has_a_trial(train, monkeypatch):
+    counts, returns = [], Evaluator.returns
+    monkeypatch.setattr(Evaluator, "returns", lambda *all: counts.append(len(found := returns(*all))) or found)
+    train("probes:Mask-v0", steps=2500, until_return=0, eval={"episodes": 3, "trial_episodes": 1, "every_steps": 1000})
+    assert counts == [1, 1, 3, 3]  # The fourth is the final score.
 
 
 def test_a_missed_target_is_reported(train):

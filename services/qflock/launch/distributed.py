@@ -50,7 +50,8 @@ class _Remote:
     def _start_evaluator(self, spec: EnvSpec) -> None:
         settings = self._job.settings
         if episodes := settings.eval.episodes:
-            start = partial(Child, "the evaluator", "qflock.evaluation:Evaluator", spec, self._job, episodes, nice=10)
+            nice = 0 if settings.eval.trial_episodes else 10  # Trials cost little, and what follows may end the run.
+            start = partial(Child, "the evaluator", "qflock.evaluation:Evaluator", spec, self._job, episodes, nice=nice)
             self._evaluator = self._keep(start, settings.env_restarts)
             self.play = partial(self._evaluator.call, "returns")
 

@@ -86,10 +86,12 @@ class LockStep:
     def finish(self) -> None:
         """They close in this process, which waits for them anyway."""
 
-    def _play(self, weights: Weights, rng: np.random.Generator, epsilon: float) -> Future[list[float]]:
+    def _play(
+        self, weights: Weights, rng: np.random.Generator, epsilon: float, goal: float | None
+    ) -> Future[list[float]]:
         done: Future[list[float]] = Future()
         try:
-            done.set_result(self._evaluator.returns(weights, rng, epsilon))
+            done.set_result(self._evaluator.returns(weights, rng, epsilon, goal))
         except EnvironmentFailed as error:
             done.set_exception(error)
         return done

@@ -15,7 +15,7 @@ from qflock.settings.schema import Settings
 from qflock.store.checkpoint import Ledger
 
 # Starts `Evaluator.returns`, here or in another process.
-Play: TypeAlias = Callable[[Weights, np.random.Generator, float], Future[list[float]]]
+Play: TypeAlias = Callable[[Weights, np.random.Generator, float, float | None], Future[list[float]]]
 
 
 class Snapshot(NamedTuple):
@@ -48,13 +48,15 @@ class Judge:
 
     def submit(self, snapshot: Snapshot) -> None:
         self._ledger.checked_at = snapshot.steps
-        self._pending = (snapshot, self._start(snapshot, Use.CHECK, 0.0))
+        is_last = self._ledger.has_spent(self._settings)  # A trial could turn away a snapshot that deserves to win.
+        goal = None if is_last else self._settings.until_return
+        self._pending = (snapshot, self._start(snapshot, Use.CHECK, 0.0, goal))
 
-    def _start(self, snapshot: Snapshot, use: Use, epsilon: float) -> Future[list[float]]:
+    def _start(self, snapshot: Snapshot, use: Use, epsilon: float, goal: float | None = None) -> Future[list[float]]:
         """After an error of the environment the seeds differ, since the same ones might bring it back."""
         assert self._play
         rng = stream(self._settings.seed, use, snapshot.steps + (self._allowance.used << 48))
-        return self._play(snapshot.weights, rng, epsilon)
+        return self._play(snapshot.weights, rng, epsilon, goal)
 
     def _mean(self, returns: Future[list[float]]) -> float | None:
         try:

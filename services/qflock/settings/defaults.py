@@ -59,6 +59,7 @@ def _budget(job: Job) -> dict[str, Any]:
     return {
         "window_steps": usual_window(settings),
         "log_every_steps": min(10_000, math.ceil(settings.steps / 100)),
+        "eval.trial_episodes": int(racing and job.task.atari),
         "eval.every_steps": None if job.predicts else min(max(checks, 10_000 if job.task.atari else 1000), 250_000),
     }
 

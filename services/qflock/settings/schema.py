@@ -159,6 +159,8 @@ class Evaluation(Group):
     """Episodes in each evaluation. 0 turns evaluation off."""
     every_steps: Positive | None = 10_000
     """Least number of steps between greedy evaluations during training; null for none."""
+    trial_episodes: Count = 0
+    """With `until_return`, a snapshot first plays so many, and is evaluated in full only if one of them gets there."""
     envs: Positive = 20
     """Most environments that an evaluation makes. If you set `envs_per_actor`, it follows that."""
     epsilon: Share = 0.0
@@ -305,7 +307,7 @@ class Settings(Group):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """The learner's device: `auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The learner's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
+    """Training's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
     learner_threads: Positive | None = None
     """Threads for the learner's arithmetic. Left empty, it follows the model and the free cores."""
 

@@ -40,15 +40,15 @@ def fastest_dtype(job: Job, device: torch.device) -> torch.dtype:
 def choose_threads(job: Job, device: torch.device) -> int:
     """The cores that actors leave.
 
-    Dense networks gain nothing from a second thread. Behind the larger networks actors mostly wait, so they can share
-    their cores. So they can with a helper, which gives way, unless a race's evaluations need that time.
+    Dense networks gain nothing from a second thread. Actors can share their cores behind the larger networks,
+    where they mostly wait, and with a helper, which gives way.
     """
     settings = job.settings
     if settings.learner_threads:
         return settings.learner_threads
     if device.type == "cuda" or not has_images(job):
         return 1
-    sharing = settings.network in ("nature", "impala") or (splits_into_jobs(job) and settings.until_return is None)
+    sharing = settings.network in ("nature", "impala") or splits_into_jobs(job)
     return max(1, min(cores() - (settings.actors // 2 if sharing else settings.actors), 8))
 
 
