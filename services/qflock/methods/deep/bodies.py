@@ -1,6 +1,7 @@
 """The built-in networks. Like a user's, each is made from its inputs' shapes, and turns the inputs into features."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import torch
@@ -18,7 +19,7 @@ class Mlp(nn.Module):
     def __init__(self, shapes: Shapes, hidden_sizes: Sequence[int] = (256,), layer_norm: bool = True) -> None:
         super().__init__()
         self.torsos = nn.ModuleList(
-            nn.Sequential(*(self.torso(shape[0]) if len(shape) == 3 else ())) for shape in shapes.values()
+            _Torso(*(self.torso(shape[0]) if len(shape) == 3 else ())) for shape in shapes.values()
         )
         self.dense = nn.Sequential()
         width = self._joined({name: torch.zeros(1, *shape) for name, shape in shapes.items()}).shape[1]
@@ -91,10 +92,32 @@ class Impala(Mlp):
         return [*layers, nn.ReLU(inplace=True)]
 
 
+class _Torso(nn.Sequential):
+    """In a minibatch on the CPU, the first layers pass over the background."""
+
+    _LEAST_BATCH = 32
+
+    def forward(self, input: Tensor) -> Tensor:
+        layers = list(self)
+        is_traced = torch.compiler.is_compiling() or input.requires_grad
+        if not is_traced and input.is_cpu and len(input) >= self._LEAST_BATCH:
+            from qflock.methods.deep.foreground import through_layers  # Actors without images never load numba.
+
+            input, done = through_layers(
+                input, list(takewhile(lambda layer: type(layer) in (_Folding, nn.ReLU), layers))
+            )
+            del layers[:done]
+        for layer in layers:
+            input = layer(input)
+        return input
+
+
 class _Folding(nn.Conv2d):
     """Takes the pixels of one stride as one, with more channels. It gives the same sums, and fills vectors better."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.dim() == 2:  # Each row is one window.
+            return functional.linear(input, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
         stride = self.stride[1]
         if stride == 1 or input.shape[3] % stride or self.kernel_size[1] % stride:
             return super().forward(input)
