@@ -34,7 +34,7 @@ def test_a_step_is_four_frames(env):
     simulator.reset([0])
 
     def frame_number():
-        return simulator.emulator.reset(options={"reset_mask": np.zeros(1, bool)})[1]["frame_number"][0]
+        return simulator.emulators[0].reset(options={"reset_mask": np.zeros(1, bool)})[1]["frame_number"][0]
 
     before = frame_number()
     for _ in range(100):
@@ -101,6 +101,23 @@ def test_a_time_limit_restarts_only_the_game_that_met_it():
     assert same[:, 1].all()
     assert same[:30, 0].all()
     assert not same[30:, 0].any()
+
+
+def test_games_apart_are_the_same_games_and_rest_while_left_out():
+    spec, job = job_for("BreakoutNoFrameskip-v4", max_episode_steps=170)
+    together, apart = (AtariSimulator(spec, job.settings, 3, apart=apart) for apart in (False, True))
+    np.testing.assert_equal(tuple(apart.reset([4, 5, 6])), tuple(together.reset([4, 5, 6])))
+    events = []
+    for actions in np.random.default_rng(0).integers(4, size=(400, 3)):
+        expected, found = (simulator.step(np.arange(3), actions) for simulator in (together, apart))
+        np.testing.assert_equal(found, expected)
+        events.append(found[0].events)
+    assert all(np.concatenate(events)[key].any() for key in ("reward", "life_lost", "terminated", "truncated"))
+
+    for _ in range(20):
+        apart.step(np.array([0, 2]), np.array([1, 1]))
+    one = np.array([1])
+    np.testing.assert_equal(apart.step(one, one), together.step(one, one))
 
 
 def test_the_full_action_space_can_be_chosen():

@@ -86,7 +86,7 @@ def evaluate(
     `video` is a file for a film of the first episode.
     """
     from qflock.envs.describing import matching_spec
-    from qflock.envs.lanes import SimulatorMaker, simulate_widely
+    from qflock.envs.lanes import SimulatorMaker, simulate_apart
     from qflock.evaluation import Evaluator
 
     job, weights = _changed(
@@ -96,7 +96,7 @@ def evaluate(
     if episodes is not None and not plan.episodes:
         raise BadInput("episodes: should be at least 1")
     with ExitStack() as stack:
-        maker: SimulatorMaker = simulate_widely
+        maker: SimulatorMaker = simulate_apart
         if video is not None:
             from qflock.exporting.video import filming
 

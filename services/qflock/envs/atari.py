@@ -54,55 +54,72 @@ class AtariSimulator:
     infos: Sequence[tuple[str, float]] = ()
 
     def __init__(
-        self, spec: EnvSpec, settings: Settings, count: int, threads: int = 1, full_screen: bool = False
+        self, spec: EnvSpec, settings: Settings, count: int, apart: bool = False, full_screen: bool = False
     ) -> None:
-        """With `full_screen` it plays the same games, but its rows hold the screen in colour."""
+        """An emulator steps all its games or none, on one thread. `apart` gives each game its own.
+
+        With `full_screen` it plays the same games, but its rows hold the screen in colour.
+        """
         options = _options(spec, settings)
         if full_screen:
             options |= {"img_height": SCREEN[0], "img_width": SCREEN[1], "grayscale": False}
         most_frames = options.pop("max_num_frames_per_episode", None) or _NEVER
+        self._lanes = np.arange(count).reshape(count if apart else 1, -1)  # by emulator
         # Life losses and the time limit are handled here. The emulator's own options for the first
         # reset the whole game or spoil the final observation, and its limit gives a stale last frame.
         try:
-            self.emulator = AtariVectorEnv(
-                num_envs=count,
-                num_threads=min(threads, count),
-                frameskip=ACTION_REPEAT,
-                stack_num=1,
-                noop_max=settings.atari.noop_max,
-                autoreset_mode="SameStep",
-                reward_clipping=False,
-                use_fire_reset=False,
-                max_num_frames_per_episode=_NEVER,
-                **options,
-            )
+            self.emulators = [
+                AtariVectorEnv(
+                    num_envs=len(lanes),
+                    num_threads=1,
+                    frameskip=ACTION_REPEAT,
+                    stack_num=1,
+                    noop_max=settings.atari.noop_max,
+                    autoreset_mode="SameStep",
+                    reward_clipping=False,
+                    use_fire_reset=False,
+                    max_num_frames_per_episode=_NEVER,
+                    **options,
+                )
+                for lanes in self._lanes
+            ]
             self.time_limit = settings.max_episode_steps or spec.max_episode_steps or most_frames // ACTION_REPEAT
         except (TypeError, AssertionError) as error:
             raise BadInput(f"env_kwargs: the Atari emulator refuses {settings.env_kwargs}") from error
-        self.action_count = len(self.emulator.ale.get_action_set())
+        self.action_count = len(self.emulators[0].ale.get_action_set())
+        self._screens = np.zeros((count, *self.emulators[0].single_observation_space.shape), np.uint8)
         self._lives = np.zeros(count, np.int32)
         self._ages = np.zeros(count, np.int64)
 
     def reset(self, seeds: Sequence[int]) -> Rows:
-        frames: Array
-        frames, info = self.emulator.reset(seed=np.array(seeds))
-        self._lives, self._ages[:] = info["lives"], 0
-        return self._rows(frames, first=True)
+        for emulator, lanes in zip(self.emulators, self._lanes[: len(seeds)], strict=False):
+            self._show(lanes, *emulator.reset(seed=np.array(seeds)[lanes]))
+        self._ages[:] = 0
+        return self._rows(self._screens[: len(seeds)].copy(), first=True)
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
-        """The emulator can only step every game, so those outside `lanes` idle for a step."""
-        everyone = np.zeros(len(self._lives), np.int64)
+        """Games that share an emulator with one of `lanes` idle for a step."""
+        count, lives = len(self._lives), self._lives.copy()
+        everyone, rewards, (terminated, cut) = np.zeros(count, np.int64), np.zeros(count), np.zeros((2, count), bool)
         everyone[lanes] = actions
-        current, rewards, terminated, cut, info = self.emulator.step(everyone)
-        frames, restarted = current, terminated | cut
-        if restarted.any():  # Then `current` and `lives` already belong to the next game.
-            frames = np.where(restarted.reshape(-1, *[1] * (current.ndim - 1)), info["final_obs"], current)
-        life_lost = (info["lives"] < self._lives) & ~restarted
-        self._ages += 1
+        busy = [(self.emulators[at], self._lanes[at]) for at in set((lanes // self._lanes.shape[1]).tolist())]
+        for emulator, its in busy:
+            emulator.send(everyone[its])
+        frames = np.empty_like(self._screens)
+        for emulator, its in busy:
+            frames[its], rewards[its], terminated[its], cut[its], info = emulator.recv()
+            self._show(its, frames[its], info)
+            if (over := terminated[its] | cut[its]).any():  # Then the screen and lives already belong to the next game.
+                frames[its[over]] = info["final_obs"][over]
+            self._ages[its] += 1
+
+        restarted = terminated | cut
+        life_lost = (self._lives < lives) & ~restarted
         if (late := (self._ages >= self.time_limit) & ~restarted).any():
-            current, info = self.emulator.reset(options={"reset_mask": late})
+            for emulator, its in busy:
+                self._show(its, *emulator.reset(options={"reset_mask": late[its]}))
         ended = restarted | late
-        self._lives, self._ages[ended] = info["lives"], 0
+        self._ages[ended] = 0
         arrivals = self._rows(
             frames,
             action=everyone,
@@ -112,7 +129,10 @@ class AtariSimulator:
             life_lost=life_lost,
         )
         starting = lanes[ended[lanes]]
-        return arrivals.select(lanes), self._rows(current[starting], first=True) if len(starting) else None
+        return arrivals.select(lanes), self._rows(self._screens[starting], first=True) if len(starting) else None
+
+    def _show(self, lanes: Array, screens: Array, info: dict[str, Array]) -> None:
+        self._screens[lanes], self._lives[lanes] = screens, info["lives"]
 
     def _rows(self, frames: Array, **fields: Any) -> Rows:
         events = np.zeros(len(frames), EVENT)
@@ -121,4 +141,5 @@ class AtariSimulator:
         return Rows(frames.reshape(len(frames), -1), events, np.ones((len(frames), self.action_count), bool))
 
     def close(self) -> None:
-        self.emulator.close()
+        for emulator in self.emulators:
+            emulator.close()

@@ -26,7 +26,7 @@ class GymSimulator:
         self._starts = _RowBuilder(job, count)
 
     def reset(self, seeds: Sequence[int]) -> Rows:
-        for env, seed in zip(self._envs, seeds, strict=True):
+        for env, seed in zip(self._envs, seeds, strict=False):
             self._start(env, seed)
         return self._starts.take()
 

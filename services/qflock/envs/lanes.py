@@ -14,14 +14,13 @@ from qflock.envs.generic import GymSimulator
 from qflock.envs.making import blaming_the_environment
 from qflock.experience.chunk import Rows, ends_episode
 from qflock.job import Job
-from qflock.machine import cores
 
 
 class Simulator(Protocol):
     infos: Sequence[tuple[str, float]]  # the chosen `info` values of the episodes that the last step ended
 
     def reset(self, seeds: Sequence[int]) -> Rows:
-        """Start an episode in every lane."""
+        """Start an episode in as many of the first lanes as there are seeds. Actors give one for each."""
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:
         """The row that each of `lanes` arrives at, and the first rows of any episodes that then start.
@@ -35,13 +34,13 @@ class Simulator(Protocol):
 SimulatorMaker: TypeAlias = Callable[[EnvSpec, Job, int], Simulator]
 
 
-def simulate(spec: EnvSpec, job: Job, count: int, threads: int = 1) -> Simulator:
-    return AtariSimulator(spec, job.settings, count, threads) if job.task.atari else GymSimulator(spec, job, count)
+def simulate(spec: EnvSpec, job: Job, count: int, apart: bool = False) -> Simulator:
+    return AtariSimulator(spec, job.settings, count, apart) if job.task.atari else GymSimulator(spec, job, count)
 
 
-def simulate_widely(spec: EnvSpec, job: Job, count: int) -> Simulator:
-    """On every core, for games that someone is waiting for."""
-    return simulate(spec, job, count, cores())
+def simulate_apart(spec: EnvSpec, job: Job, count: int) -> Simulator:
+    """For evaluations: Atari games use every core, and those that are over cost nothing."""
+    return simulate(spec, job, count, apart=True)
 
 
 class Lanes:
@@ -65,7 +64,7 @@ class Lanes:
         with blaming_the_environment():
             starts = self._simulator.reset(seeds)
         self.broken = False
-        self._show(self.all, starts, fresh=True)
+        self._show(self.all[: len(seeds)], starts, fresh=True)
         return starts
 
     def step(self, lanes: Array, actions: Array) -> tuple[Rows, Rows | None]:

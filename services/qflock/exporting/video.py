@@ -125,7 +125,7 @@ class _FilmedAtari(AtariSimulator):
     """An emulator gives only one kind of picture, so a twin plays the same seed and actions in colour."""
 
     def __init__(self, spec: EnvSpec, job: Job, count: int, film: _Film) -> None:
-        super().__init__(spec, job.settings, count)
+        super().__init__(spec, job.settings, count, apart=True)
         self._twin = AtariSimulator(spec, job.settings, 1, full_screen=True)
         self._film, self._episode = film, 0
 
