@@ -23,6 +23,7 @@ CASES = {
     "float32": {"precision": "float32"},
     "foreground": {"batch_size": 32, "samples_per_step": 8},
     "nature": {"preset": "nature"},
+    "prioritised": {"prioritised": True},
     "options": {"network": "compact", "double": True, "loss": "c51", "stream_size": 16},
     "impala": {"network": "impala", "network_kwargs": {"stages": [4, 4]}, "munchausen": True},
 }
@@ -85,7 +86,7 @@ def test_no_update_keeps_its_graph_alive(thread):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"prioritised": True}, {"noisy": True}, {"optimizer.max_gradient_norm": 1}, {"target_network.enabled": False}],
+    [{"noisy": True}, {"optimizer.max_gradient_norm": 1}, {"target_network.enabled": False}],
     ids=str,
 )
 def test_options_that_tie_updates_together_get_no_helper(settings):

@@ -17,6 +17,7 @@ from qflock.settings.schema import Settings
 
 ACTION_REPEAT = 4
 SCREEN = (210, 160, 3)
+_SHRUNK = (84, 84)
 _NEVER = 2**31 - 1
 _KWARGS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
@@ -28,7 +29,7 @@ def is_native(spec: EnvSpec, settings: Settings) -> bool:
 def describe(spec: EnvSpec, settings: Settings) -> Task:
     simulator = AtariSimulator(spec, settings, 1)
     return Task(
-        observation=Space(kind="numbers", shape=(84, 84), dtype="uint8"),
+        observation=Space(kind="numbers", shape=_SHRUNK, dtype="uint8"),
         action=Space(kind="categories", starts=(0,), sizes=(simulator.action_count,)),
         atari=True,
     )
@@ -87,13 +88,13 @@ class AtariSimulator:
         except (TypeError, AssertionError) as error:
             raise BadInput(f"env_kwargs: the Atari emulator refuses {settings.env_kwargs}") from error
         self.action_count = len(self.emulators[0].ale.get_action_set())
-        self._screens = np.zeros((count, *self.emulators[0].single_observation_space.shape), np.uint8)
+        self._screens = np.zeros((count, 1, *(SCREEN if full_screen else _SHRUNK)), np.uint8)
         self._lives = np.zeros(count, np.int32)
         self._ages = np.zeros(count, np.int64)
 
     def reset(self, seeds: Sequence[int]) -> Rows:
         for emulator, lanes in zip(self.emulators, self._lanes[: len(seeds)], strict=False):
-            self._show(lanes, *emulator.reset(seed=np.array(seeds)[lanes]))
+            self._restart(emulator, lanes, seed=np.array(seeds)[lanes])
         self._ages[:] = 0
         return self._rows(self._screens[: len(seeds)].copy(), first=True)
 
@@ -108,7 +109,7 @@ class AtariSimulator:
         frames = np.empty_like(self._screens)
         for emulator, its in busy:
             frames[its], rewards[its], terminated[its], cut[its], info = emulator.recv()
-            self._show(its, frames[its], info)
+            self._screens[its], self._lives[its] = frames[its], info["lives"]
             if (over := terminated[its] | cut[its]).any():  # Then the screen and lives already belong to the next game.
                 frames[its[over]] = info["final_obs"][over]
             self._ages[its] += 1
@@ -117,7 +118,7 @@ class AtariSimulator:
         life_lost = (self._lives < lives) & ~restarted
         if (late := (self._ages >= self.time_limit) & ~restarted).any():
             for emulator, its in busy:
-                self._show(its, *emulator.reset(options={"reset_mask": late[its]}))
+                self._restart(emulator, its, options={"reset_mask": late[its]})
         ended = restarted | late
         self._ages[ended] = 0
         arrivals = self._rows(
@@ -131,7 +132,9 @@ class AtariSimulator:
         starting = lanes[ended[lanes]]
         return arrivals.select(lanes), self._rows(self._screens[starting], first=True) if len(starting) else None
 
-    def _show(self, lanes: Array, screens: Array, info: dict[str, Array]) -> None:
+    def _restart(self, emulator: AtariVectorEnv, lanes: Array, **how: Any) -> None:
+        screens: Array
+        screens, info = emulator.reset(**how)
         self._screens[lanes], self._lives[lanes] = screens, info["lives"]
 
     def _rows(self, frames: Array, **fields: Any) -> Rows:

@@ -24,7 +24,7 @@ from qflock.methods.deep.replica import Replica
 from qflock.methods.schedules import discount, learning_rate, linear
 from qflock.seeds import Use, draw_seeds, stream
 
-_BLOCK_UPDATES = 64  # so that a helper can work ahead
+_AHEAD_UPDATES, _PRIORITISED_AHEAD_UPDATES = 64, 8  # drawn at once for a helper; priorities are that much out of date
 _CALIBRATION_ROWS = 4096
 
 
@@ -57,7 +57,8 @@ class DQN:
         self.updates = self.samples = 0
         self._untrained = 0  # Without replay, the first row that is still to be trained on.
         self._totals = np.zeros(3)  # updates, loss and Q since the last report
-        self._block_updates = max(self._batches.per_pass, _BLOCK_UPDATES * hardware.splits_into_jobs(job))
+        ahead = _PRIORITISED_AHEAD_UPDATES if self.priorities else _AHEAD_UPDATES
+        self._block_updates = max(self._batches.per_pass, ahead * hardware.splits_into_jobs(job))
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         settings, copies = self._settings, self._settings.target_network

@@ -57,8 +57,7 @@ def splits_into_jobs(job: Job) -> bool:
     settings, target = job.settings, job.settings.target_network
     known = all(settings[key] in tuple(names) for key, names in BUILT_IN.items())  # Each layer is then used once.
     frozen = target.enabled and target.period_updates > 1
-    tied = settings.prioritised.enabled or settings.noisy or settings.optimizer.max_gradient_norm
-    return has_images(job) and known and frozen and not tied
+    return has_images(job) and known and frozen and not (settings.noisy or settings.optimizer.max_gradient_norm)
 
 
 def keep_freed_pages() -> None:

@@ -6,7 +6,8 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import TypeVar
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _LEAD = 2  # items
 
 
