@@ -205,7 +205,7 @@ def test_three_resumes_restore_everything(train, placement, monkeypatch):
         replay = {"before": frames[batch.slots], "after": frames[batch.next_slots], "returns": batch.returns}
         networks = {"online": method.online, "target": method.target}
         tensors = {f"{name}{i}": p for name, net in networks.items() for i, p in enumerate(net.parameters())}
-        tensors |= dict(method.online.named_buffers()) | method._optimizer.tensors()
+        tensors |= dict(method.online.named_buffers()) | method._descent.optimizer.tensors()
         numbers = {"numbers": np.array([method.updates, method.samples, copy_draw(method._rng)])}
         return replay | numbers | {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
 
