@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from qflock.arrays import Array
 
-_MOST_BLOCKS, _MOST_WINDOWS = 0.4, 0.7  # Above these shares of foreground, the plain convolution is faster.
+_MOST_BLOCKS, _MOST_WINDOWS = 0.4, 0.7  # Shares of foreground above which little is saved; they are estimates.
 _ROUND = 256  # Counts of rows are rounded up to this, since torch compiles a product for each new shape.
 
 
