@@ -21,7 +21,6 @@ SMALL["layer_norm"] = False  # With it the head starts at zero, and nothing is l
 CASES = {
     "defaults": {},
     "float32": {"precision": "float32"},
-    "foreground": {"batch_size": 32, "samples_per_step": 8},
     "nature": {"preset": "nature"},
     "prioritised": {"prioritised": True},
     "options": {"network": "compact", "double": True, "loss": "c51", "stream_size": 16},

@@ -1,7 +1,7 @@
 """From rows of the replica to the minibatches that a loss is given."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -9,8 +9,10 @@ from torch import Tensor
 
 from qflock.arrays import Array
 from qflock.methods.deep.helper import Helper
+from qflock.methods.deep.inputs import Parts
 from qflock.methods.deep.losses import Batch, Inputs
 from qflock.methods.deep.network import QNetwork
+from qflock.methods.deep.recipe import is_built_in
 from qflock.methods.deep.replica import Replica, Transitions
 from qflock.methods.deep.targets import greedy_policy, log_softmax_policy, munchausen_bonus
 from qflock.settings.schema import Settings
@@ -21,8 +23,8 @@ _PASS_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fast
 class _Pass(NamedTuple):
     """All that the online network has no part in, for as many minibatches as share one pass of the target network."""
 
-    states: Inputs
-    next_states: Inputs
+    states: Parts
+    next_states: Parts
     next_outputs: Tensor
     actions: Tensor
     returns: Tensor
@@ -46,6 +48,7 @@ class Batcher:
         self._settings, self._online, self._target = settings, online, target
         self._replica, self._dtype, self._helper = replica, dtype, helper
         self._device = online.head.weight.device
+        self._read = online.read_windows if is_built_in(settings) else online.read
         widest = max(*settings.hidden_sizes, 1, sum(source.width for source in online.sources.values()))
         self.per_pass = max(1, _PASS_BYTES[self._device.type] // (4 * widest * settings.batch_size))  # minibatches
 
@@ -65,9 +68,9 @@ class Batcher:
             torch.as_tensor(column, device=self._device)
             for column in (rows.actions, rows.returns, rows.discounts, rows.allowed, rows.next_allowed)
         )
-        next_states = online.read(frames, rows.next_slots, self._dtype)
+        next_states = self._read(frames, rows.next_slots, self._dtype)
         next_outputs = target.forward(next_states)
-        states = online.read(frames, rows.slots, self._dtype)
+        states = self._read(frames, rows.slots, self._dtype)
         logs = self._log_chances(states, allowed, actions) if self._settings.munchausen.enabled else returns
         policy = None
         if target is online or not self._settings.double:
@@ -97,13 +100,13 @@ class Batcher:
             next_policy=policy,
             allowed=ready.allowed[part],
             next_allowed=next_allowed,
-            states=now,
-            next_states=then,
+            states=cast(Inputs, now),  # Only a loss of the user's looks at them.
+            next_states=cast(Inputs, then),
             online=online,
             target=self._target,
         )
 
-    def _log_chances(self, states: Inputs, allowed: Tensor, actions: Tensor) -> Tensor:
+    def _log_chances(self, states: Parts, allowed: Tensor, actions: Tensor) -> Tensor:
         logs = log_softmax_policy(self._target.values(states), allowed, self._settings.munchausen.temperature)
         return logs.gather(1, actions[:, None]).squeeze(1)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from qflock.methods.deep.losses import Inputs
+from qflock.methods.deep.inputs import Parts, Pixels, Window
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # (width,), or (channels, height, width) for an image
 
@@ -30,14 +30,20 @@ class Mlp(nn.Module):
     def torso(self, channels: int) -> list[nn.Module]:
         return []
 
-    def _joined(self, inputs: Inputs) -> Tensor:
+    def first_windows(self) -> list[Window | None]:
+        """For each input, the window whose pixels may stand for it."""
+        return [getattr(next(iter(torso.children()), None), "window", None) for torso in self.torsos]
+
+    def _joined(self, inputs: Parts) -> Tensor:
         parts = [
-            part if part.dim() == 2 else torso(part).permute(0, 2, 3, 1).flatten(1)  # This copies nothing.
+            part
+            if isinstance(part, Tensor) and part.dim() == 2
+            else torso(part).permute(0, 2, 3, 1).flatten(1)  # This copies nothing.
             for torso, part in zip(self.torsos, inputs.values(), strict=True)
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: Parts) -> Tensor:
         features: Tensor = self.dense(self._joined(inputs))
         return features
 
@@ -93,27 +99,35 @@ class Impala(Mlp):
 
 
 class _Torso(nn.Sequential):
-    """In a minibatch on the CPU, the first layers pass over the background."""
-
-    _LEAST_BATCH = 32
-
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor | Pixels) -> Tensor:
         layers = list(self)
-        is_traced = torch.compiler.is_compiling() or input.requires_grad
-        if not is_traced and input.is_cpu and len(input) >= self._LEAST_BATCH:
-            from qflock.methods.deep.foreground import through_layers  # Actors without images never load numba.
-
-            input, done = through_layers(
-                input, list(takewhile(lambda layer: type(layer) in (_Folding, nn.ReLU), layers))
-            )
+        if isinstance(input, Pixels):
+            input, done = _through_rows(input, layers)
             del layers[:done]
         for layer in layers:
             input = layer(input)
+        assert isinstance(input, Tensor)
         return input
+
+
+def _through_rows(windows: Pixels, layers: Sequence[nn.Module]) -> tuple[Tensor, int]:
+    """From the first layer's windows, apply as many layers as gain by repeats. Also gives their number."""
+    from qflock.methods.deep.repeats import spread, windows_of_pixels  # Actors without images never load numba.
+
+    pixels, done = Pixels(layers[0](windows.rows), windows.places), 1
+    for layer in takewhile(lambda layer: isinstance(layer, _Folding | nn.ReLU), layers[1:]):
+        if not (seen := windows_of_pixels(pixels, layer.window) if isinstance(layer, _Folding) else pixels):
+            break
+        pixels, done = Pixels(layer(seen.rows), seen.places), done + 1
+    return spread(pixels), done
 
 
 class _Folding(nn.Conv2d):
     """Takes the pixels of one stride as one, with more channels. It gives the same sums, and fills vectors better."""
+
+    @property
+    def window(self) -> Window:
+        return Window(self.kernel_size[0], self.stride[0])
 
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 2:  # Each row is one window.

@@ -10,7 +10,7 @@ import torch
 from qflock.errors import BadInput
 from qflock.job import Job
 from qflock.machine import cores
-from qflock.methods.deep.recipe import BUILT_IN, has_images
+from qflock.methods.deep.recipe import has_images, is_built_in
 
 
 def choose_device(job: Job) -> torch.device:
@@ -55,7 +55,7 @@ def choose_threads(job: Job, device: torch.device) -> int:
 def splits_into_jobs(job: Job) -> bool:
     """Whether minibatches can be made ahead of time, and each layer can be stepped alone."""
     settings, target = job.settings, job.settings.target_network
-    known = all(settings[key] in tuple(names) for key, names in BUILT_IN.items())  # Each layer is then used once.
+    known = is_built_in(settings)  # Each layer is then used once.
     frozen = target.enabled and target.period_updates > 1
     return has_images(job) and known and frozen and not (settings.noisy or settings.optimizer.max_gradient_norm)
 

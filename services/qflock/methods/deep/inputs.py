@@ -1,6 +1,9 @@
 """From stored rows of bytes to a network's inputs. The statistics that scale them are part of the model."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -8,6 +11,27 @@ from torch import Tensor, nn
 
 from qflock.arrays import Array
 from qflock.experience.spaces import Leaf
+
+
+class Window(NamedTuple):
+    """What a square convolution without padding sees."""
+
+    side: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """A batch of images in which each distinct pixel is kept once."""
+
+    rows: Tensor  # [count, channels]
+    places: Array  # [batch, height, width]: each pixel's row
+
+    def __getitem__(self, samples: slice) -> "Pixels":
+        return Pixels(self.rows, self.places[samples])
+
+
+Parts: TypeAlias = Mapping[str, Tensor | Pixels]  # A built-in network also takes its first windows for an image.
 
 
 class Input(nn.Module):
@@ -107,15 +131,24 @@ class Image(Numbers):
         channels, height, width = self.shape
         return pixels.view(-1, height, width, channels).permute(0, 3, 1, 2)
 
+    @property
+    def _is_compiled(self) -> bool:
+        return self.centre.is_cpu and self.leaf.dtype == np.uint8
+
+    def windows(self, frames: Tensor, slots: Array, dtype: torch.dtype, window: Window) -> Pixels | None:
+        """Each window as one pixel, if enough of them repeat."""
+        from qflock.methods.deep.repeats import windows_of_frames
+
+        return windows_of_frames(self, frames, slots, dtype, window) if self._is_compiled else None
+
     def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        if not (self.centre.is_cpu and self.leaf.dtype == np.uint8):
+        if not self._is_compiled:
             return super().forward(frames, slots, dtype)
-        from qflock.methods.deep.gather import gather_images  # Actors without images never load numba.
+        from qflock.methods.deep.gather import bits_of, gather_images  # Actors without images never load numba.
 
         images = torch.empty(len(slots), self.width, dtype=dtype)
-        bits = images.view(torch.uint16 if dtype == torch.bfloat16 else torch.uint32).numpy()
-        depth = (0,) * slots.shape[1]
-        gather_images(frames.numpy(), self.leaf.offset, slots, depth, self.centre.numpy(), self.scale.item(), bits)
+        scaling = self.centre.numpy()[None], np.zeros(len(slots), np.int32), self.scale.item()
+        gather_images(frames.numpy(), self.leaf.offset, slots, (0,) * slots.shape[1], *scaling, bits_of(images))
         return self._shaped(images)
 
 

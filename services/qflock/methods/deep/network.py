@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from qflock.arrays import Array, Weights
 from qflock.errors import BadInput, explain
 from qflock.job import Job
+from qflock.methods.deep.bodies import Mlp
 from qflock.methods.deep.hardware import fastest_dtype
-from qflock.methods.deep.inputs import input_for
+from qflock.methods.deep.inputs import Image, Parts, Pixels, input_for
 from qflock.methods.deep.losses import Inputs
 from qflock.methods.deep.noise import NoisyLinear, add_noise
 from qflock.methods.deep.parts import make_body, make_loss
@@ -61,7 +62,16 @@ class QNetwork(nn.Module):
         """The inputs for the stacks of rows that `slots` picks from `frames`."""
         return {name: source.forward(frames, slots, dtype) for name, source in self.sources.items()}
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def read_windows(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Parts:
+        """As `read`, for a built-in body alone. An image that repeats itself comes as its first windows."""
+        assert isinstance(self.body, Mlp)
+        return {
+            name: (window and isinstance(source, Image) and source.windows(frames, slots, dtype, window))
+            or source.forward(frames, slots, dtype)
+            for (name, source), window in zip(self.sources.items(), self.body.first_windows(), strict=True)
+        }
+
+    def forward(self, inputs: Parts) -> Tensor:
         """[batch, actions], or [batch, actions, atoms]. The inputs' dtype is the precision below the head.
 
         Dueling: Q(s, a) = V(s) + A(s, a) − mean A(s, ·) (Wang et al. 2016).
@@ -82,7 +92,7 @@ class QNetwork(nn.Module):
         value, advantages = torch.split(outputs, [1, self._actions], 1)
         return advantages + (value - advantages.mean(1, keepdim=True))
 
-    def values(self, inputs: Inputs) -> Tensor:
+    def values(self, inputs: Parts) -> Tensor:
         """Q [batch, actions]"""
         return self.loss.values(self.forward(inputs))
 
@@ -120,7 +130,8 @@ class QNetwork(nn.Module):
         return {re.sub(r"^body\.(?=(torsos|dense)\.)", "", name): part for name, part in tensors.items()}
 
 
-def _precision_of(input: Tensor) -> AbstractContextManager[Any]:
+def _precision_of(part: Tensor | Pixels) -> AbstractContextManager[Any]:
+    input = part.rows if isinstance(part, Pixels) else part
     return nullcontext() if input.dtype == torch.float32 else torch.autocast(input.device.type, input.dtype)
 
 

@@ -11,6 +11,7 @@ from qflock.methods import Algorithm, Method, QFunction
 from qflock.methods.deep import limits
 from qflock.methods.deep.presets import by_paper, by_preset, follows_paper
 from qflock.settings.live import PLACEHOLDER
+from qflock.settings.schema import Settings
 
 _HOME = "qflock.methods.deep"
 BUILT_IN = {
@@ -56,6 +57,11 @@ _QUICK = {
 
 def has_images(job: Job) -> bool:
     return any(leaf.axes for leaf in job.layout.leaves)
+
+
+def is_built_in(settings: Settings) -> bool:
+    """Whether the network and the loss both are."""
+    return all(settings[key] in tuple(names) for key, names in BUILT_IN.items())
 
 
 def _by_observation(job: Job) -> dict[str, Any]:
