@@ -53,19 +53,21 @@ async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: f
     options, signed = [*KEEPALIVE, ("grpc.use_local_subchannel_pool", 1)], [bearer(fleet.access.token)]
     channels = [grpc.aio.insecure_channel(str(fleet.address("replay")), options) for _ in range(actors + 1)]
     learner, *senders = map(ReplayServiceStub, channels)
-    await asyncio.gather(*(channel.channel_ready() for channel in channels))
+    await asyncio.wait_for(asyncio.gather(*(channel.channel_ready() for channel in channels)), 60)
     epoch = (await learner.Open(pb.OpenRequest(run=RUN, learner="one"), metadata=signed)).epoch
     recorded, sent, followed = [codec.encode(chunk) for chunk in chunks], Counter[int](), Counter[int]()
 
     async def send(number: int, stub: ReplayServiceStub) -> None:
-        name = subscription_id(epoch, number)
+        name, stream = subscription_id(epoch, number), stub.Append(metadata=signed)
         for data in itertools.cycle(recorded):
             if time.monotonic() > began + seconds:
-                return
+                break
             # Of two values for a field, the later one counts. Sequence 0 is left out, and the first chunk has it.
             header = chunk_pb2.Chunk(subscription=name, sequence=sent[name]).SerializeToString()
-            await stub.Append(pb.AppendRequest(run=RUN, chunk=data + header), metadata=signed)
+            await stream.write(pb.AppendRequest(run=RUN, chunk=data + header))
+            await stream.read()
             sent[name] += 1
+        await stream.done_writing()
 
     async def follow() -> None:
         async for batch in learner.Follow(pb.FollowRequest(run=RUN, epoch=epoch), metadata=signed):

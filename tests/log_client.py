@@ -43,8 +43,12 @@ class LogClient:
 
     def append(self, epoch, actor, sequence):
         data = codec.encode(small_chunk(subscription_id(epoch, actor), sequence))
-        self.stub.Append(pb.AppendRequest(run=self.run, chunk=data))
+        self.send(data)
         return data
+
+    def send(self, *chunks):
+        replies = self.stub.Append((pb.AppendRequest(run=self.run, chunk=data) for data in chunks), 30)
+        assert len(list(replies)) == len(chunks)
 
     def seal(self, epoch, actor):
         self.stub.Seal(pb.SealRequest(run=self.run, subscription=subscription_id(epoch, actor)))

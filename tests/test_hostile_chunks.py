@@ -13,7 +13,7 @@ from log_client import LogClient
 from qflock.experience import codec
 from qflock.experience.chunk import subscription_id
 from qflock.rpc.client import Peer
-from qflock.v1 import chunk_pb2, replay_pb2
+from qflock.v1 import chunk_pb2
 from support import built, eventually, small_chunk
 
 SPARE_BYTES = 1 << 30
@@ -45,7 +45,7 @@ def outcome(call, *arguments):
 
 def append(log, data):
     """The deadline is there to fail a hang."""
-    return outcome(log.stub.Append, replay_pb2.AppendRequest(run=log.run, chunk=data), 30)
+    return outcome(log.send, data)
 
 
 def scramble(data, rng):

@@ -1,6 +1,7 @@
 """The same tests for both logs, through a real gRPC server."""
 
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -10,7 +11,8 @@ import redis
 from log_client import LogClient, refusal, replay_service
 from qflock.experience import codec
 from qflock.experience.chunk import subscription_id
-from qflock.v1 import replay_pb2 as pb
+from qflock.rpc import client
+from qflock.v1 import replay_pb2
 from support import small_chunk
 
 ABORTED = grpc.StatusCode.ABORTED
@@ -66,8 +68,7 @@ def test_runs_do_not_see_each_other(log):
 def test_a_damaged_chunk_is_refused_and_the_service_goes_on(log):
     log.open()
     damaged = codec.encode(small_chunk(subscription_id(1, 0), 0))[:-9]
-    request = pb.AppendRequest(run=log.run, chunk=damaged)
-    assert refusal(log.stub.Append, request) == grpc.StatusCode.INVALID_ARGUMENT
+    assert refusal(log.send, damaged) == grpc.StatusCode.INVALID_ARGUMENT
     sound = log.append(1, 0, 0)
     assert next(log.follow()) == (1, 1, sound)
 
@@ -118,6 +119,40 @@ def test_hundreds_of_actors_can_append_at_once(log):
     with ThreadPoolExecutor(300) as actors:
         sent = set(actors.map(lambda actor: log.append(1, actor, 0), range(300)))
     assert {content for *_, content in itertools.islice(log.follow(), 300)} == sent
+
+
+def test_among_chunks_that_come_together_only_the_wrong_ones_are_refused(log):
+    def outcome(actor):
+        return refusal(log.append, 1, actor, 1) if actor % 3 == 0 else log.append(1, actor, 0)
+
+    log.open()
+    with ThreadPoolExecutor(90) as actors:
+        outcomes = list(actors.map(outcome, range(90)))
+    assert outcomes[::3] == [ABORTED] * 30
+    assert {content for *_, content in itertools.islice(log.follow(), 60)} == set(outcomes) - {ABORTED}
+
+
+def request_for(log, sequence):
+    return replay_pb2.AppendRequest(run=log.run, chunk=codec.encode(small_chunk(subscription_id(1, 0), sequence)))
+
+
+def test_a_dialogue_outlasts_a_refusal_and_its_streams_deadline(log, monkeypatch):
+    monkeypatch.setattr(client, "CALL_SECONDS", 0.75)
+    log.open()
+    dialogue = client.Dialogue(log.stub.Append)
+    assert refusal(dialogue.ask, request_for(log, 1)) == ABORTED
+    for sequence, pause in enumerate([0, 1.6, 0]):
+        dialogue.ask(request_for(log, sequence))
+        time.sleep(pause)
+    dialogue.close()
+    assert [number for _, number, _ in itertools.islice(log.follow(), 3)] == [1, 2, 3]
+
+
+def test_one_chunk_can_be_sent_as_a_plain_call(log):
+    log.open()
+    request = request_for(log, 0)
+    log.channel.unary_unary("/qflock.v1.ReplayService/Append")(request.SerializeToString(), 30)
+    assert next(log.follow()) == (1, 1, request.chunk)
 
 
 @pytest.mark.parametrize("name", ["", "a}:log", "x" * 65, "a b"])

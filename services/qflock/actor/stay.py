@@ -14,7 +14,7 @@ from qflock.actor.actor import Actor
 from qflock.actor.watchdog import FEED_SECONDS
 from qflock.experience import codec
 from qflock.experience.chunk import Chunk
-from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Outage, Peer
+from qflock.rpc.client import RETRY_SECONDS, Dialogue, Outage, Peer
 from qflock.v1 import learner_pb2, replay_pb2
 from qflock.v1.replay_pb2_grpc import ReplayServiceStub
 
@@ -31,7 +31,7 @@ class JobOver(Exception):
 class Stay:
     def __init__(self, stream: Any, run: str, replay: ReplayServiceStub, replay_peer: Peer) -> None:
         """Waits to be let in."""
-        self._stream, self._run, self._replay, self._peer = stream, run, replay, replay_peer
+        self._stream, self._run, self._appending, self._peer = stream, run, Dialogue(replay.Append), replay_peer
         self._subscription: int = next(stream).assignment.subscription
         self._weights = learner_pb2.Weights()  # only the newest
         self._grants: queue.SimpleQueue[learner_pb2.Grant | None] = queue.SimpleQueue()
@@ -97,6 +97,7 @@ class Stay:
                 self.has_delivered = True
         except Exception as error:
             self._fault = error
+        self._appending.close()
         self._end()
 
     def _send(self, request: replay_pb2.AppendRequest) -> bool:
@@ -104,7 +105,7 @@ class Stay:
         outage = Outage(self._peer)
         while not self._over.is_set():
             try:
-                self._replay.Append(request, CALL_SECONDS)
+                self._appending.ask(request)
             except grpc.RpcError as error:
                 if refusal := self._peer.refusal(error):
                     raise refusal from None

@@ -1,7 +1,8 @@
 """The log as a Redis Stream for each run, with a hash beside it for the epoch and what was appended."""
 
+import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,6 +26,8 @@ from qflock.replay.log import (
     Unavailable,
     Unfit,
 )
+
+_GROUP_CHUNKS = 64
 
 # In every script KEYS is the stream and the hash, ARGV[1] is an epoch, and -1 means superseded.
 # The hash has the epoch, its last number and its learner, and each subscription's next sequence, or -1 once sealed.
@@ -87,7 +90,7 @@ class RedisLog:
                 protocol=2,
                 socket_connect_timeout=3,
                 socket_timeout=5,
-                max_connections=1 << 16,  # One for each call under way; the default would turn some actors away.
+                max_connections=1 << 16,  # One for each call under way; the default would turn some away.
                 retry=Retry(NoBackoff(), 0),
             )
             self._redis.connection_pool.make_connection()  # It connects to nothing, but checks the URL's options.
@@ -97,9 +100,11 @@ class RedisLog:
         if re.match(r"rediss?://[^/?#]*[/?#].*@", url):  # Part of it would be taken for the host, and shown.
             raise BadInput("redis: the password has a /, ? or # in it; give it as QFLOCK_REDIS_PASSWORD")
         self._place = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
-        self._open, self._append, self._seal, self._confirm, self._trim, self._close = map(
-            self._redis.register_script, (_OPEN, _APPEND, _SEAL, _CONFIRM, _TRIM, _CLOSE)
+        self._open, self._seal, self._confirm, self._trim, self._close = map(
+            self._redis.register_script, (_OPEN, _SEAL, _CONFIRM, _TRIM, _CLOSE)
         )
+        self._waiting: list[tuple[tuple[Any, ...], asyncio.Future[int]]] = []
+        self._writer: asyncio.Task[None] | None = None
 
     async def check(self) -> dict[str, int]:
         with self._reaching():
@@ -116,7 +121,27 @@ class RedisLog:
         return Opened(epoch, _position(last), _position(reached))
 
     async def append(self, run: str, subscription: int, sequence: int, chunk: bytes) -> bool:
-        return bool(await self._fenced(self._append, run, epoch_of(subscription), subscription, sequence, chunk))
+        """Chunks that come while others are being written go together, for one round trip and one sync."""
+        reply = asyncio.get_running_loop().create_future()
+        self._waiting.append(((*_keys(run), epoch_of(subscription), subscription, sequence, chunk), reply))
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._write_waiting())
+        return bool(await self._answer(reply))
+
+    async def _write_waiting(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting[:_GROUP_CHUNKS], self._waiting[_GROUP_CHUNKS:]
+            pipeline = self._redis.pipeline(transaction=False)
+            for arguments, _ in group:
+                pipeline.eval(_APPEND, 2, *arguments)
+            try:
+                results = await pipeline.execute(raise_on_error=False)
+            except (redis.RedisError, OSError) as error:  # The rest would each wait as long for the same.
+                group, self._waiting = group + self._waiting, []
+                results = [error] * len(group)
+            for (_, reply), result in zip(group, results, strict=True):
+                if not reply.done():  # Its call may have been cancelled.
+                    (reply.set_exception if isinstance(result, Exception) else reply.set_result)(result)
 
     async def seal(self, run: str, subscription: int) -> None:
         await self._fenced(self._seal, run, epoch_of(subscription), subscription)
@@ -142,8 +167,11 @@ class RedisLog:
         await self._fenced(self._close, run, epoch)
 
     async def _fenced(self, script: Any, run: str, *arguments: int | str | bytes) -> Any:
+        return await self._answer(script(_keys(run), arguments))
+
+    async def _answer(self, reply: Awaitable[Any]) -> Any:
         with self._reaching():
-            result = await script(_keys(run), arguments)
+            result = await reply
         if result == -1:
             raise Superseded
         return result

@@ -69,7 +69,14 @@ class ReplayService(replay_pb2_grpc.ReplayServiceServicer):
         self._last["open"].set_to_current_time()
         return pb.OpenResponse(epoch=opened.epoch, last=opened.last._asdict(), reached=opened.reached._asdict())
 
-    async def Append(self, request: pb.AppendRequest, context: Context) -> pb.AppendResponse:
+    async def Append(
+        self, requests: AsyncIterator[pb.AppendRequest], context: Context
+    ) -> AsyncIterator[pb.AppendResponse]:
+        async for request in requests:
+            await self._append(request, context)
+            yield pb.AppendResponse()
+
+    async def _append(self, request: pb.AppendRequest, context: Context) -> None:
         data, began = request.chunk, perf_counter()
         async with self._answering(request.run, context):
             if self.unfit:
@@ -86,7 +93,6 @@ class ReplayService(replay_pb2_grpc.ReplayServiceServicer):
             self._last["append"].set_to_current_time()
         else:
             self._duplicates.inc()
-        return pb.AppendResponse()
 
     async def Seal(self, request: pb.SealRequest, context: Context) -> pb.SealResponse:
         async with self._answering(request.run, context):

@@ -1,7 +1,10 @@
 """Channels that carry the token and mend themselves, and what a failed call means."""
 
 import logging
+import math
+import queue
 import time
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import grpc
@@ -79,14 +82,42 @@ class Line:
         self.channel.close()
 
 
-class _Signer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
+class Dialogue:
+    """Requests that are answered one by one on a stream.
+
+    Only a whole stream can have a deadline, so it is renewed while each request still has `CALL_SECONDS`.
+    """
+
+    def __init__(self, method: Callable[[Iterator[Any], float], Iterator[Any]]) -> None:
+        self._method, self._renew_at = method, -math.inf
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def ask(self, request: Any) -> Any:
+        if time.monotonic() > self._renew_at:
+            self.close()
+            self._requests, self._renew_at = queue.SimpleQueue(), time.monotonic() + CALL_SECONDS
+            self._replies = self._method(iter(self._requests.get, None), 2 * CALL_SECONDS)
+        self._requests.put(request)
+        try:
+            return next(self._replies)
+        except grpc.RpcError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """End the stream. The next request opens another."""
+        self._requests.put(None)
+        self._renew_at = -math.inf
+
+
+class _Signer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor, grpc.StreamStreamClientInterceptor):
     def __init__(self, token: str) -> None:
         self._metadata = [bearer(token)]
 
     def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         return continuation(client_call_details._replace(metadata=self._metadata), request)
 
-    intercept_unary_stream = intercept_unary_unary
+    intercept_unary_stream = intercept_stream_stream = intercept_unary_unary
 
 
 def is_serving(channel: grpc.Channel, ready: bool) -> bool:

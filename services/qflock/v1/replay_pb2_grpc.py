@@ -45,7 +45,7 @@ class ReplayServiceStub:
                 request_serializer=qflock_dot_v1_dot_replay__pb2.OpenRequest.SerializeToString,
                 response_deserializer=qflock_dot_v1_dot_replay__pb2.OpenResponse.FromString,
                 _registered_method=True)
-        self.Append = channel.unary_unary(
+        self.Append = channel.stream_stream(
                 '/qflock.v1.ReplayService/Append',
                 request_serializer=qflock_dot_v1_dot_replay__pb2.AppendRequest.SerializeToString,
                 response_deserializer=qflock_dot_v1_dot_replay__pb2.AppendResponse.FromString,
@@ -89,8 +89,9 @@ class ReplayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Append(self, request, context):
-        """Adds a chunk. Repeating a call is safe: a subscription's chunk is kept once.
+    def Append(self, request_iterator, context):
+        """Adds chunks in order, and answers each once it is stored. A stream costs the service less than a call for each.
+        Sending a chunk again is safe: it is kept once.
         INVALID_ARGUMENT: the chunk is damaged or too large. None of it is kept.
         ABORTED: its subscription is sealed, or the chunk before it is missing.
         """
@@ -134,7 +135,7 @@ def add_ReplayServiceServicer_to_server(servicer, server):
                     request_deserializer=qflock_dot_v1_dot_replay__pb2.OpenRequest.FromString,
                     response_serializer=qflock_dot_v1_dot_replay__pb2.OpenResponse.SerializeToString,
             ),
-            'Append': grpc.unary_unary_rpc_method_handler(
+            'Append': grpc.stream_stream_rpc_method_handler(
                     servicer.Append,
                     request_deserializer=qflock_dot_v1_dot_replay__pb2.AppendRequest.FromString,
                     response_serializer=qflock_dot_v1_dot_replay__pb2.AppendResponse.SerializeToString,
@@ -204,7 +205,7 @@ class ReplayService:
             _registered_method=True)
 
     @staticmethod
-    def Append(request,
+    def Append(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -214,8 +215,8 @@ class ReplayService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
+        return grpc.experimental.stream_stream(
+            request_iterator,
             target,
             '/qflock.v1.ReplayService/Append',
             qflock_dot_v1_dot_replay__pb2.AppendRequest.SerializeToString,
