@@ -309,7 +309,7 @@ class Settings(Group):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Training's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
     learner_threads: Positive | None = None
-    """Threads for the learner's arithmetic. Left empty, it follows the model and the free cores."""
+    """Most threads for the learner's arithmetic. Left empty, it follows the model and the free cores."""
 
     env_restarts: Count = 0
     """Errors of the environment that are put up with, in each start of the learner. After each it is made anew."""

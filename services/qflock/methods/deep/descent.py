@@ -22,10 +22,9 @@ class Descent:
     def __init__(self, network: QNetwork, settings: Settings, helper: Helper) -> None:
         self._parameters, self.weights = network.trained()
         self.optimizer = Optimizer(self.weights, settings.optimizer, settings.batch_size)
-        self._helper = helper
+        self._network, self._helper = network, helper
         self._handed: list[Callable[[], None]] = []
         places = {parameter: place for place, parameter in enumerate(self._parameters)}
-        self._rounded = {at: each.detach() for each, at in places.items() if each.dtype != self.weights[at].dtype}
         for layer in list(network.layers().values())[1:] if helper.thread else ():
             layer.register_forward_hook(partial(self._watch, [places.pop(each) for each in layer.parameters()]))
         self._kept = list(places.values())
@@ -50,5 +49,4 @@ class Descent:
         shared = bool(self._helper.thread)  # Then both threads need what a layer has saved.
         gradients = torch.autograd.grad(start, parameters, error, retain_graph=shared, materialize_grads=True)
         self.optimizer.move(places, gradients)
-        if stale := [place for place in places if place in self._rounded]:
-            torch._foreach_copy_([self._rounded[place] for place in stale], [self.weights[place] for place in stale])
+        self._network.refresh(parameters)

@@ -19,7 +19,6 @@ from qflock.methods.deep.batches import Batcher
 from qflock.methods.deep.descent import Descent
 from qflock.methods.deep.helper import Helper
 from qflock.methods.deep.network import QNetwork, fill, to_numpy
-from qflock.methods.deep.priorities import Priorities
 from qflock.methods.deep.replica import Replica
 from qflock.methods.schedules import discount, learning_rate, linear
 from qflock.seeds import Use, draw_seeds, stream
@@ -49,7 +48,11 @@ class DQN:
         for network in self._networks:
             network.lower(dtype)
         self.replica = Replica(job, device)
-        self.priorities = Priorities(self.replica, settings.prioritised) if settings.prioritised.enabled else None
+        self.priorities = None
+        if settings.prioritised.enabled:
+            from qflock.methods.deep.priorities import Priorities  # It loads numba, which takes a second.
+
+            self.priorities = Priorities(self.replica, settings.prioritised)
         self._batches = Batcher(settings, self.online, self.target, self.replica, dtype, helper := Helper(thread))
         self._descent = Descent(self.online, settings, helper)
         self._target_weights = self.target.trained()[1]

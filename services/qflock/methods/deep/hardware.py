@@ -1,6 +1,5 @@
 """Chooses the learner's device, precision and threads."""
 
-import math
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -90,7 +89,7 @@ def threads(job: Job, device: torch.device) -> Iterator[Executor | None]:
     """
     before, count = torch.get_num_threads(), choose_threads(job, device)
     helped = count > 1 and device.type == "cpu" and splits_into_jobs(job)
-    torch.set_num_threads(math.ceil(count / 2) if helped else count)
+    torch.set_num_threads(count // 2 if helped else count)
     try:
         with ThreadPoolExecutor(1) if helped else nullcontext() as helper:
             yield helper

@@ -1,6 +1,7 @@
 """The Q-network: scaled inputs, a body that makes features of them, and a float32 head."""
 
 import re
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -42,6 +43,7 @@ class QNetwork(nn.Module):
             nn.init.zeros_(self.head.bias)
         self._noisy = add_noise(self) if settings.noisy else []
         self._exact: dict[str, Tensor] = {}  # the float32 originals of weights that are used rounded
+        self._originals: dict[Tensor, Tensor] = {}  # the same, by parameter
 
     def _count_features(self, job: Job) -> int:
         stack = (2, job.settings.frame_stack)
@@ -112,12 +114,12 @@ class QNetwork(nn.Module):
             for name, parameter in layer.named_parameters(place, recurse=False):
                 if parameter.dtype != dtype:
                     self._exact[name], parameter.data = parameter.data, parameter.data.to(dtype)
-        self._rounded = [self.get_parameter(name).detach() for name in self._exact]
+        self._originals = {self.get_parameter(name): exact for name, exact in self._exact.items()}
 
-    def refresh(self) -> None:
-        """Follow a change in the exact weights."""
-        if self._exact:
-            torch._foreach_copy_(self._rounded, list(self._exact.values()))
+    def refresh(self, only: Iterable[Tensor] | None = None) -> None:
+        """Follow a change in the exact weights, or in those behind `only` these parameters."""
+        if stale := [each for each in (self._originals if only is None else only) if each in self._originals]:
+            torch._foreach_copy_([each.detach() for each in stale], [self._originals[each] for each in stale])
 
     def trained(self) -> tuple[list[Tensor], list[Tensor]]:
         """The parameters that have gradients, and the exact weights behind them."""

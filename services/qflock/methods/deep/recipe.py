@@ -129,7 +129,8 @@ def _by_budget(job: Job) -> dict[str, Any]:
     if has_images(job) and not _is_ample(job) and "gamma" not in settings.model_fields_set:
         values["early_gamma.steps"] = settings.steps // 2
     exploring = settings.steps * (6 if has_images(job) else 10) // 100
-    return values | {"exploration.decay_steps": exploring, "optimizer.decay_steps": settings.steps}
+    settling = settings.steps * 3 // 5 if has_images(job) and settings.preset == "quick" else settings.steps
+    return values | {"exploration.decay_steps": exploring, "optimizer.decay_steps": settling}
 
 
 def _fit_warmup(job: Job) -> dict[str, Any]:

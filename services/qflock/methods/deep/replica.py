@@ -40,7 +40,6 @@ class Replica:
         self._tails: dict[int, tuple[int, Array]] = {}  # subscription → next sequence, each lane's last row
         self.added = 0
         self.gamma = job.settings.gamma
-        self.transitions(self.since(0))  # Compiled code is loaded now, while the actors start.
 
     @property
     def oldest(self) -> int:
