@@ -40,6 +40,14 @@ def outcome(folder: Path, seconds: float) -> Run:
     return {"value": seconds, "reached": reached, "steps": summary["policy_steps"], "score": summary["eval_return"]}
 
 
+def race_in_lock_step(arguments: list[str], seed: int) -> Run:
+    with tempfile.TemporaryDirectory() as out:
+        started = time.monotonic()
+        command = [QFLOCK, "train", *arguments, "--actors", "0", "--seed", str(seed), "--out", out]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        return outcome(Path(out), time.monotonic() - started)
+
+
 def race(arguments: list[str], seed: int) -> Run:
     with running_redis() as url, tempfile.TemporaryDirectory() as out:
         command = [QFLOCK, "train", *arguments, "--seed", str(seed), "--redis", url, "--out", out]

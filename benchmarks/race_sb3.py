@@ -1,13 +1,16 @@
 """Stable-Baselines3's DQN, until a greedy snapshot averages a return over 20 episodes. Prints how far it got.
 
-The settings are those of hyperparams/dqn.yml in DLR-RM/rl-baselines3-zoo.
+The settings are those of hyperparams/dqn.yml in DLR-RM/rl-baselines3-zoo. Environments are made here: given an id, it
+would turn rendering on, and LunarLander would then simulate its exhaust too.
 """
 
 import json
 import sys
 import time
+from functools import partial
 from typing import Any
 
+import gymnasium
 import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
@@ -46,7 +49,7 @@ EVALUATION_PERIODS = {"CartPole-v1": 1024, "LunarLander-v3": 2500}  # Not the zo
 class Judge(BaseCallback):
     def __init__(self, env: str, goal: float, seed: int, deadline: float) -> None:
         super().__init__()
-        self._envs = make_vec_env(env, EPISODES, seed=1000 * (seed + 1))
+        self._envs = make_vec_env(partial(gymnasium.make, env), EPISODES, seed=1000 * (seed + 1))
         self._goal, self._period, self._deadline = goal, EVALUATION_PERIODS[env], deadline
         self.reached = False
 
@@ -61,7 +64,9 @@ class Judge(BaseCallback):
 
 def main(env: str, goal: float, seed: int, deadline: float) -> dict[str, Any]:
     torch.set_num_threads(1)  # Networks so small gain nothing from more.
-    model = DQN("MlpPolicy", env, policy_kwargs={"net_arch": [256, 256]}, seed=seed, device="cpu", **ZOO[env])
+    model = DQN(
+        "MlpPolicy", gymnasium.make(env), policy_kwargs={"net_arch": [256, 256]}, seed=seed, device="cpu", **ZOO[env]
+    )
     model.learn(BUDGETS[env], judge := Judge(env, goal, seed, deadline))
     if not judge.reached and model.num_timesteps >= BUDGETS[env]:
         judge.evaluate()

@@ -12,12 +12,13 @@ from bare import bare_loop
 from ceiling import replay_on_one_core
 from figures import Figures, Row, Target, values
 from harness import ask_peer
-from race import peer_race, race
+from race import peer_race, race, race_in_lock_step
 from window import Window
 
 PONG = "PongNoFrameskip-v4 --preset quick --until-return 18"
 CONTROL = {"cartpole": ("CartPole-v1", 475, 150_000), "lunar": ("LunarLander-v3", 200, 400_000)}  # goal, our budget
 SB3, TIANSHOU, RLLIB, MUSHROOM = "Stable-Baselines3", "Tianshou", "RLlib", "MushroomRL"
+ALONE = "qflock, `--actors 0`"
 SEEDS = 5
 
 
@@ -68,10 +69,12 @@ def _control(name: str, env: str, goal: int, budget: int, patience_seconds: floa
     contestants = {
         SB3: partial(peer_race, env, goal, patience_seconds),
         "qflock": partial(race, shlex.split(arguments)),
+        ALONE: partial(race_in_lock_step, shlex.split(arguments)),
     }
     note = f"{_race_note(arguments)} The peer is stopped after {patience_seconds:g} s."
-    target = Target(f"{env} to {goal}", "qflock", 2, [SB3])
-    return Row(name, "seconds", note, contestants, [target], SEEDS, timed=True, peers=["sb3"])
+    work = f"{env} to {goal}"
+    targets = [Target(f"{work} in one process", ALONE, 2, [SB3]), Target(f"{work} through Ray", "qflock", 2, [SB3])]
+    return Row(name, "seconds", note, contestants, targets, SEEDS, timed=True, peers=["sb3"])
 
 
 def _sarsa() -> Row:
