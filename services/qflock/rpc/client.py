@@ -117,7 +117,8 @@ class _Signer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientIntercepto
     def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         return continuation(client_call_details._replace(metadata=self._metadata), request)
 
-    intercept_unary_stream = intercept_stream_stream = intercept_unary_unary
+    intercept_unary_stream = intercept_unary_unary
+    intercept_stream_stream: Any = intercept_unary_unary
 
 
 def is_serving(channel: grpc.Channel, ready: bool) -> bool:

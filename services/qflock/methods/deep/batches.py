@@ -18,13 +18,14 @@ from qflock.methods.deep.targets import greedy_policy, log_softmax_policy, munch
 from qflock.settings.schema import Settings
 
 _PASS_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fastest within its cache
+_WINDOWED_PASS_BYTES = 1 << 25  # The more images share a pass, the more of their windows repeat.
 
 
 class _Pass(NamedTuple):
     """All that the online network has no part in, for as many minibatches as share one pass of the target network."""
 
-    states: Parts
-    next_states: Parts
+    states: list[Parts]  # for each minibatch
+    next_states: list[Parts]
     next_outputs: Tensor
     actions: Tensor
     returns: Tensor
@@ -48,9 +49,10 @@ class Batcher:
         self._settings, self._online, self._target = settings, online, target
         self._replica, self._dtype, self._helper = replica, dtype, helper
         self._device = online.head.weight.device
-        self._read = online.read_windows if is_built_in(settings) else online.read
+        self._windowed = is_built_in(settings) and bool(online.windowed())
         widest = max(*settings.hidden_sizes, 1, sum(source.width for source in online.sources.values()))
-        self.per_pass = max(1, _PASS_BYTES[self._device.type] // (4 * widest * settings.batch_size))  # minibatches
+        room = _WINDOWED_PASS_BYTES if self._windowed else _PASS_BYTES[self._device.type]
+        self.per_pass = max(1, room // (4 * widest * settings.batch_size))  # minibatches
 
     def __call__(self, arrivals: Array, rng: np.random.Generator) -> Iterator[Batch]:
         """The target network runs ahead. The online one sees each minibatch as it is asked for."""
@@ -58,30 +60,43 @@ class Batcher:
         self._target.shake(rng)
         parts = (Transitions(*(column[part] for column in rows)) for part in _slices(len(arrivals), size))
         for ready in self._helper.ahead(self._prepare, parts):
-            for part in _slices(len(ready.actions), self._settings.batch_size):
-                yield self._minibatch(ready, part, rng)
+            for index, part in enumerate(_slices(len(ready.actions), self._settings.batch_size)):
+                yield self._minibatch(ready, index, part, rng)
+
+    def _read(self, slots: Array) -> Parts:
+        read = self._online.read_windows if self._windowed else self._online.read
+        return read(self._replica.frames, slots, self._dtype)
+
+    def _split(self, whole: Parts, length: int) -> list[Parts]:
+        return [
+            {name: each[part] for name, each in whole.items()} for part in _slices(length, self._settings.batch_size)
+        ]
+
+    def _read_minibatches(self, slots: Array) -> list[Parts]:
+        """A part of some windows would carry all their rows, so those are found for each minibatch apart."""
+        if self._windowed:
+            return [self._read(slots[part]) for part in _slices(len(slots), self._settings.batch_size)]
+        return self._split(self._read(slots), len(slots))
 
     @torch.no_grad()
     def _prepare(self, rows: Transitions) -> _Pass:
-        online, target, frames = self._online, self._target, self._replica.frames
+        online, target = self._online, self._target
         actions, returns, discounts, allowed, next_allowed = (
             torch.as_tensor(column, device=self._device)
             for column in (rows.actions, rows.returns, rows.discounts, rows.allowed, rows.next_allowed)
         )
-        next_states = self._read(frames, rows.next_slots, self._dtype)
+        next_states = self._read(rows.next_slots)
         next_outputs = target.forward(next_states)
-        states = self._read(frames, rows.slots, self._dtype)
-        logs = self._log_chances(states, allowed, actions) if self._settings.munchausen.enabled else returns
+        logs = self._log_chances(rows.slots, allowed, actions) if self._settings.munchausen.enabled else returns
         policy = None
         if target is online or not self._settings.double:
             policy, returns = self._aim(target.loss.values(next_outputs), next_allowed, returns, discounts, logs)
-        return _Pass(
-            states, next_states, next_outputs, actions, returns, discounts, allowed, next_allowed, logs, policy
-        )
+        now, then = self._read_minibatches(rows.slots), self._split(next_states, len(actions))
+        return _Pass(now, then, next_outputs, actions, returns, discounts, allowed, next_allowed, logs, policy)
 
-    def _minibatch(self, ready: _Pass, part: slice, rng: np.random.Generator) -> Batch:
+    def _minibatch(self, ready: _Pass, index: int, part: slice, rng: np.random.Generator) -> Batch:
         online = self._online
-        now, then = ({name: piece[part] for name, piece in both.items()} for both in (ready.states, ready.next_states))
+        now, then = ready.states[index], ready.next_states[index]
         returns, discounts, next_allowed = ready.returns[part], ready.discounts[part], ready.next_allowed[part]
         if ready.next_policy is None:
             with torch.no_grad():
@@ -106,8 +121,9 @@ class Batcher:
             target=self._target,
         )
 
-    def _log_chances(self, states: Parts, allowed: Tensor, actions: Tensor) -> Tensor:
-        logs = log_softmax_policy(self._target.values(states), allowed, self._settings.munchausen.temperature)
+    def _log_chances(self, slots: Array, allowed: Tensor, actions: Tensor) -> Tensor:
+        values = self._target.values(self._read(slots))
+        logs = log_softmax_policy(values, allowed, self._settings.munchausen.temperature)
         return logs.gather(1, actions[:, None]).squeeze(1)
 
     def _aim(

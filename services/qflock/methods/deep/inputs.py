@@ -132,17 +132,18 @@ class Image(Numbers):
         return pixels.view(-1, height, width, channels).permute(0, 3, 1, 2)
 
     @property
-    def _is_compiled(self) -> bool:
+    def is_fast(self) -> bool:
+        """Whether compiled loops can read it."""
         return self.centre.is_cpu and self.leaf.dtype == np.uint8
 
     def windows(self, frames: Tensor, slots: Array, dtype: torch.dtype, window: Window) -> Pixels | None:
         """Each window as one pixel, if enough of them repeat."""
         from qflock.methods.deep.repeats import windows_of_frames
 
-        return windows_of_frames(self, frames, slots, dtype, window) if self._is_compiled else None
+        return windows_of_frames(self, frames, slots, dtype, window)
 
     def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        if not self._is_compiled:
+        if not self.is_fast:
             return super().forward(frames, slots, dtype)
         from qflock.methods.deep.gather import bits_of, gather_images  # Actors without images never load numba.
 

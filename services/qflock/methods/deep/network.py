@@ -14,7 +14,7 @@ from qflock.errors import BadInput, explain
 from qflock.job import Job
 from qflock.methods.deep.bodies import Mlp
 from qflock.methods.deep.hardware import fastest_dtype
-from qflock.methods.deep.inputs import Image, Parts, Pixels, input_for
+from qflock.methods.deep.inputs import Image, Parts, Pixels, Window, input_for
 from qflock.methods.deep.losses import Inputs
 from qflock.methods.deep.noise import NoisyLinear, add_noise
 from qflock.methods.deep.parts import make_body, make_loss
@@ -65,13 +65,17 @@ class QNetwork(nn.Module):
         return {name: source.forward(frames, slots, dtype) for name, source in self.sources.items()}
 
     def read_windows(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Parts:
-        """As `read`, for a built-in body alone. An image that repeats itself comes as its first windows."""
-        assert isinstance(self.body, Mlp)
-        return {
-            name: (window and isinstance(source, Image) and source.windows(frames, slots, dtype, window))
-            or source.forward(frames, slots, dtype)
-            for (name, source), window in zip(self.sources.items(), self.body.first_windows(), strict=True)
-        }
+        """As `read`, but an image that repeats itself comes as its first windows."""
+        found = {name: image.windows(frames, slots, dtype, window) for name, image, window in self.windowed()}
+        return {name: found.get(name) or source.forward(frames, slots, dtype) for name, source in self.sources.items()}
+
+    def windowed(self) -> list[tuple[str, Image, Window]]:
+        """The images that the body can also take as windows."""
+        windows = self.body.first_windows() if isinstance(self.body, Mlp) else []
+        pairs = zip(self.sources.items(), windows, strict=False)
+        return [
+            (name, source, at) for (name, source), at in pairs if at and isinstance(source, Image) and source.is_fast
+        ]
 
     def forward(self, inputs: Parts) -> Tensor:
         """[batch, actions], or [batch, actions, atoms]. The inputs' dtype is the precision below the head.

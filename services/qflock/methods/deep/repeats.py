@@ -15,7 +15,7 @@ from qflock.arrays import Array
 from qflock.methods.deep.gather import bits_of, gather_images
 from qflock.methods.deep.inputs import Image, Pixels, Window
 
-_MOST_DISTINCT = 0.7  # Above this share of the windows, the plain convolution is as fast.
+_MOST_DISTINCT = 0.85  # Near this share of the windows, the plain convolution is as fast.
 _ROUND = 128  # Counts of rows are rounded up to this, since torch compiles a product for each new shape.
 _MIXERS = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64)  # a hash's factors
 
