@@ -5,6 +5,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -20,12 +21,25 @@ SMALL = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_
 SMALL["layer_norm"] = False  # With it the head starts at zero, and nothing is learned before a reward.
 CASES = {
     "defaults": {},
+    "two images": {"network": "compact"},
     "float32": {"precision": "float32"},
     "nature": {"preset": "nature"},
     "prioritised": {"prioritised": True},
     "options": {"network": "compact", "double": True, "loss": "c51", "stream_size": 16},
     "impala": {"network": "impala", "network_kwargs": {"stages": [4, 4]}, "munchausen": True},
 }
+
+
+class Cameras(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Dict({side: gym.spaces.Box(0, 255, (48, 48), np.uint8) for side in "ab"})
+
+    def reset(self, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), float(action), False, False, {}
 
 
 @pytest.fixture
@@ -50,11 +64,12 @@ def test_a_job_that_has_not_begun_is_taken_back_and_done_once(thread):
     assert doers == [threading.current_thread()]
 
 
-@pytest.mark.parametrize("settings", CASES.values(), ids=CASES)
-def test_two_threads_give_the_very_weights_of_one(thread, monkeypatch, settings):
-    _, job = job_for(GAME, **SMALL | settings)
+@pytest.mark.parametrize("case", CASES)
+def test_two_threads_give_the_very_weights_of_one(thread, monkeypatch, case):
+    env, settings = Cameras if case == "two images" else GAME, CASES[case]
+    _, job = job_for(env, **SMALL | settings)
     assert hardware.splits_into_jobs(job)
-    alone, chunks = fed(128, GAME, **SMALL | settings)
+    alone, chunks = fed(128, env, **SMALL | settings)
     helped, first = DQN(job, torch.device("cpu"), thread), alone.state().arrays
     for chunk in chunks:
         alone.learn(*chunk)

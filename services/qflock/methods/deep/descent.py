@@ -1,5 +1,6 @@
 """From a loss to new weights."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -25,7 +26,7 @@ class Descent:
         self._network, self._helper = network, helper
         self._handed: list[Callable[[], None]] = []
         places = {parameter: place for place, parameter in enumerate(self._parameters)}
-        for layer in list(network.layers().values())[1:] if helper.thread else ():
+        for layer in _inner_layers(network) if helper.thread else ():
             layer.register_forward_hook(partial(self._watch, [places.pop(each) for each in layer.parameters()]))
         self._kept = list(places.values())
 
@@ -50,3 +51,9 @@ class Descent:
         gradients = torch.autograd.grad(start, parameters, error, retain_graph=shared, materialize_grads=True)
         self.optimizer.move(places, gradients)
         self._network.refresh(parameters)
+
+
+def _inner_layers(network: QNetwork) -> list[nn.Module]:
+    """The error only travels as far as the layers that are left out, so each image's first is among them."""
+    later = list(network.layers().items())[1:]
+    return [layer for place, layer in later if not re.fullmatch(r"body\.torsos\.\d+\.0", place)]
