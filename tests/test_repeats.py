@@ -63,7 +63,8 @@ def outcome(network, parts):
         ("pooled", (80, 72), 100, {"stack": 3}, 2),
         ("nature", (84, 84), 0.5, {"centred": False}, 6),
         ("nature", (84, 84), 4, {}, 4),
-        ("impala", (32, 32), 1, {}, 0),
+        ("compact", (40, 40, 256), 1, {"stack": 1}, 0),
+        ("impala", (40, 40), 1, {}, 0),
     ],
     ids=str,
 )
@@ -108,16 +109,24 @@ def test_a_busy_picture_that_comes_late_in_the_batch_overruns_nothing():
     assert not isinstance(part, Pixels)
 
 
-def test_small_images_that_share_a_pass_train_as_with_plain_convolutions(monkeypatch):
+@pytest.mark.parametrize("double", [False, True])
+def test_small_images_that_share_a_pass_train_as_with_plain_convolutions(monkeypatch, double):
     class Dot(Screen):
         def step(self, action):
-            screen = np.zeros((24, 24), np.uint8)
+            screen = np.zeros((40, 40), np.uint8)
             screen[action, self.np_random.integers(4)] = 255
             return screen, float(action), False, False, {}
 
     layers = {"convolutions": [[8, 4, 4], [8, 2, 1]]}
-    settings = {"env_kwargs": {"shape": (24, 24)}, "network": "compact", "network_kwargs": layers, "batch_size": 16}
-    settings |= {"warmup_steps": 64, "precision": "float32", "optimizer.kind": "sgd"}
+    settings = {"env_kwargs": {"shape": (40, 40)}, "network": "compact", "network_kwargs": layers, "batch_size": 16}
+    settings |= {
+        "warmup_steps": 64,
+        "precision": "float32",
+        "optimizer.kind": "sgd",
+        "double": double,
+        "samples_per_step": 4,
+    }
+    settings |= {"layer_norm": False, "learning_rate": 0.01}
     weights = []
     for _ in range(2):
         method, chunks = fed(256, Dot, **settings)
@@ -125,5 +134,21 @@ def test_small_images_that_share_a_pass_train_as_with_plain_convolutions(monkeyp
             method.learn(*chunk)
         weights.append(method.weights())
         monkeypatch.setattr(QNetwork, "read_windows", QNetwork.read)
-    assert method.updates and method._batches.per_pass > 1
+    assert method.updates and method._batches._windowed and method._batches.per_pass > 1
     torch.testing.assert_close(*weights)
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "minibatches"),
+    [
+        ((84, 84), {}, 8),
+        ((84, 84), {"batch_size": 8, "prioritised": True}, 8),
+        ((84, 84), {"noisy": True}, 1),
+        ((84, 86), {}, 1),
+        ((48, 48, 4), {"network_kwargs": {"convolutions": [[64, 3, 1], [8, 4, 4]]}}, 1),
+    ],
+    ids=str,
+)
+def test_a_pass_is_shared_only_where_that_is_cheap_and_changes_nothing(shape, settings, minibatches):
+    usual = {"env_kwargs": {"shape": shape}, "network": "compact", "frame_stack": 4, "batch_size": 32}
+    assert fed(0, Screen, **usual | settings)[0]._batches.per_pass == minibatches

@@ -1,5 +1,6 @@
 """From rows of the replica to the minibatches that a loss is given."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
@@ -19,6 +20,7 @@ from qflock.settings.schema import Settings
 
 _PASS_BYTES = {"cpu": 1 << 20, "cuda": 1 << 28}  # of activations: a CPU is fastest within its cache
 _WINDOWED_PASS_BYTES = 1 << 25  # The more images share a pass, the more of their windows repeat.
+_WINDOWED_PASS_MINIBATCHES = 8  # Priorities stay as they are for so long.
 
 
 class _Pass(NamedTuple):
@@ -50,9 +52,15 @@ class Batcher:
         self._replica, self._dtype, self._helper = replica, dtype, helper
         self._device = online.head.weight.device
         self._windowed = is_built_in(settings) and bool(online.windowed())
+        self.per_pass = max(1, self._minibatches_that_fit())
+
+    def _minibatches_that_fit(self) -> int:
+        settings, online = self._settings, self._online
         widest = max(*settings.hidden_sizes, 1, sum(source.width for source in online.sources.values()))
-        room = _WINDOWED_PASS_BYTES if self._windowed else _PASS_BYTES[self._device.type]
-        self.per_pass = max(1, room // (4 * widest * settings.batch_size))  # minibatches
+        if not self._windowed or settings.noisy:  # A pass has one draw of noise.
+            return _PASS_BYTES[self._device.type] // (4 * widest * settings.batch_size)
+        maps = sum(math.prod(image.shape[1:]) * at.filters // at.stride**2 for _, image, at in online.windowed())
+        return min(_WINDOWED_PASS_BYTES // (4 * max(widest, maps) * settings.batch_size), _WINDOWED_PASS_MINIBATCHES)
 
     def __call__(self, arrivals: Array, rng: np.random.Generator) -> Iterator[Batch]:
         """The target network runs ahead. The online one sees each minibatch as it is asked for."""
@@ -92,6 +100,8 @@ class Batcher:
         if target is online or not self._settings.double:
             policy, returns = self._aim(target.loss.values(next_outputs), next_allowed, returns, discounts, logs)
         now, then = self._read_minibatches(rows.slots), self._split(next_states, len(actions))
+        if policy is None and self._windowed and len(then) > 1:
+            then = self._read_minibatches(rows.next_slots)
         return _Pass(now, then, next_outputs, actions, returns, discounts, allowed, next_allowed, logs, policy)
 
     def _minibatch(self, ready: _Pass, index: int, part: slice, rng: np.random.Generator) -> Batch:

@@ -127,7 +127,7 @@ class _Folding(nn.Conv2d):
 
     @property
     def window(self) -> Window:
-        return Window(self.kernel_size[0], self.stride[0])
+        return Window(self.kernel_size[0], self.stride[0], self.out_channels)
 
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 2:  # Each row is one window.

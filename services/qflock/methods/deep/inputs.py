@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from qflock.arrays import Array
 from qflock.experience.spaces import Leaf
 
+_LONGEST_LINE_BYTES = 256  # of a window: its loops are unrolled
+
 
 class Window(NamedTuple):
     """What a square convolution without padding sees."""
 
     side: int
     stride: int
+    filters: int
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,12 @@ class Image(Numbers):
     def is_fast(self) -> bool:
         """Whether compiled loops can read it."""
         return self.centre.is_cpu and self.leaf.dtype == np.uint8
+
+    def has_windows(self, window: Window, row_bytes: int) -> bool:
+        """Whether compiled loops can compare them, which they do in words of 4 bytes."""
+        depth = math.prod(self.leaf.stored_shape[2:])
+        lengths = self.shape[2] * depth, window.side * depth, window.stride * depth, self.leaf.offset, row_bytes
+        return self.is_fast and math.gcd(*lengths) % 4 == 0 and window.side * depth <= _LONGEST_LINE_BYTES
 
     def windows(self, frames: Tensor, slots: Array, dtype: torch.dtype, window: Window) -> Pixels | None:
         """Each window as one pixel, if enough of them repeat."""

@@ -24,7 +24,7 @@ class QNetwork(nn.Module):
     def __init__(self, job: Job, seed: int = 0) -> None:
         super().__init__()
         settings = job.settings
-        self._dueling, self._actions = settings.dueling, job.actions.count
+        self._dueling, self._actions, self._row_bytes = settings.dueling, job.actions.count, job.layout.width
         self.sources = {leaf.key: input_for(leaf, settings.frame_stack) for leaf in job.layout.leaves}
         self.inputs = nn.ModuleList(self.sources.values())
         with torch.random.fork_rng(devices=[]):
@@ -74,7 +74,9 @@ class QNetwork(nn.Module):
         windows = self.body.first_windows() if isinstance(self.body, Mlp) else []
         pairs = zip(self.sources.items(), windows, strict=False)
         return [
-            (name, source, at) for (name, source), at in pairs if at and isinstance(source, Image) and source.is_fast
+            (name, source, window)
+            for (name, source), window in pairs
+            if window and isinstance(source, Image) and source.has_windows(window, self._row_bytes)
         ]
 
     def forward(self, inputs: Parts) -> Tensor:

@@ -33,14 +33,11 @@ def windows_of_frames(image: Image, frames: Tensor, slots: Array, dtype: torch.d
     """What `image.forward` would give, with each window as one pixel. Only the distinct ones are ever scaled."""
     height, width, *_ = image.leaf.stored_shape
     depth, stack = image.leaf.size // (height * width), slots.shape[1]
-    lengths = np.array([width * depth, window.side * depth, window.stride * depth, image.leaf.offset, frames.shape[1]])
-    if (lengths % 4).any():
-        return None
-    pitch, run, step, offset, _ = (lengths // 4).tolist()
+    pitch, run, step = (pixels * depth // 4 for pixels in (width, window.side, window.stride))
     centre = _Grids(image.centre.numpy().view(np.int32)[None], 0, (height, 4 * pitch), np.zeros((1, 1), np.int64))
     centres = _distinct(centre, (window.side, 4 * run), (window.stride, 4 * step), most=1)
     assert centres
-    stacks = _Grids(frames.numpy().view(np.int32), offset, (height, pitch), np.ascontiguousarray(slots))
+    stacks = _Grids(frames.numpy().view(np.int32), image.leaf.offset // 4, (height, pitch), np.ascontiguousarray(slots))
     if not (found := _distinct(stacks, (window.side, run), (window.stride, step), centres.places[0])):
         return None
     rows = torch.empty(len(found.rows), 4 * found.rows.shape[1], dtype=dtype)
