@@ -136,7 +136,7 @@ class RedisLog:
                 pipeline.eval(_APPEND, 2, *arguments)
             try:
                 results = await pipeline.execute(raise_on_error=False)
-            except (redis.RedisError, OSError) as error:  # The rest would each wait as long for the same.
+            except Exception as error:  # The rest would each wait as long for the same.
                 group, self._waiting = group + self._waiting, []
                 results = [error] * len(group)
             for (_, reply), result in zip(group, results, strict=True):
