@@ -84,10 +84,10 @@ async def load_replay(fleet: Fleet, chunks: list[Chunk], actors: int, seconds: f
     before, began = {role: spent(role) for role in ("replay", "redis")}, time.monotonic()
     following = asyncio.create_task(follow())
     await asyncio.gather(*itertools.starmap(send, enumerate(senders)))
-    while followed != sent and not following.done():
+    while followed != sent and not following.done() and time.monotonic() < began + seconds + 60:
         await asyncio.sleep(0.01)
     took, total = time.monotonic() - began, sent.total()
-    assert followed == sent, following.exception()
+    assert followed == sent, following.exception() if following.done() else "the follower is a minute behind"
     following.cancel()
     print(f"{actors} actors, each with {min(sent.values())} to {max(sent.values())} chunks, all followed once")
     print(f"The replay service: {total / took:,.0f} chunks and {total * chunks[0].steps / took:,.0f} steps a second")

@@ -48,8 +48,11 @@ def scratch_fleet(*hosts: str) -> Iterator[Fleet]:
 def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    bfloat16 = "with" if any("avx512_bf16" in line for line in lines) else "without"
     libraries = _versions(("qflock", "torch", "ray", "ale-py"), sys.path)
-    return f"{psutil.cpu_count()} cores of {model}; Python {platform.python_version()}, {libraries}"
+    return (
+        f"{psutil.cpu_count()} cores of {model}, {bfloat16} bfloat16; Python {platform.python_version()}, {libraries}"
+    )
 
 
 def peer_versions(peer: str) -> str:

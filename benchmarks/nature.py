@@ -22,7 +22,9 @@ SETTINGS = {
 }
 
 
-def through_pipeline(seconds: float, clock: Callable[[], float], settings: dict[str, Any]) -> Window:
+def through_pipeline(
+    seconds: float, clock: Callable[[], float], settings: dict[str, Any], game: str = work.GAME
+) -> Window:
     """The learner runs in this process, and reads the clock."""
     window = Window(seconds)
 
@@ -32,9 +34,9 @@ def through_pipeline(seconds: float, clock: Callable[[], float], settings: dict[
 
     with running_redis() as url, tempfile.TemporaryDirectory() as out:
         watching = {"callback": watch, "log_every_steps": 256, "eval": {"episodes": 0}, "quiet": True}
-        qflock.train(work.GAME, redis=url, out=out, **watching, **settings)
+        qflock.train(game, redis=url, out=out, **watching, **settings)
     return window
 
 
-def steps_a_second(seconds: float, **settings: Any) -> float:
-    return through_pipeline(seconds, time.perf_counter, SETTINGS | settings).steps_a_second()
+def steps_a_second(seconds: float, game: str = work.GAME, **settings: Any) -> float:
+    return through_pipeline(seconds, time.perf_counter, SETTINGS | settings, game).steps_a_second()

@@ -64,7 +64,7 @@ def race(arguments: list[str], seed: int) -> Run:
 def peer_race(env: str, goal: float, patience_seconds: float, seed: int) -> Run:
     started = time.monotonic()
     found: Run = ask_peer("sb3", "race_sb3.py", env, goal, seed, time.time() + patience_seconds)
-    return {"value": time.monotonic() - started} | found
+    return {"value": time.monotonic() - started - found.pop("untimed_seconds")} | found
 
 
 def main() -> None:

@@ -7,15 +7,13 @@ would turn rendering on, and LunarLander would then simulate its exhaust too.
 import json
 import sys
 import time
-from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 
 EPISODES = 20
 ZOO: dict[str, dict[str, Any]] = {
@@ -44,22 +42,37 @@ ZOO: dict[str, dict[str, Any]] = {
 }
 BUDGETS = {"CartPole-v1": 50_000, "LunarLander-v3": 100_000}
 EVALUATION_PERIODS = {"CartPole-v1": 1024, "LunarLander-v3": 2500}  # Not the zoo's, whose 25,000 would be late.
+TIMED_ONE_IN = 4  # evaluations: qflock makes about so many times fewer, and the peer should not pay for the rest
 
 
 class Judge(BaseCallback):
     def __init__(self, env: str, goal: float, seed: int, deadline: float) -> None:
         super().__init__()
-        self._envs = make_vec_env(partial(gymnasium.make, env), EPISODES, seed=1000 * (seed + 1))
+        self._envs = [gymnasium.make(env) for _ in range(EPISODES)]
+        for number, each in enumerate(self._envs):
+            each.reset(seed=1000 * (seed + 1) + number)
         self._goal, self._period, self._deadline = goal, EVALUATION_PERIODS[env], deadline
-        self.reached = False
+        self.reached, self.untimed_seconds = False, 0.0
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self._period == 0:
+            began = time.monotonic()
             self.evaluate()
-        return not self.reached and time.time() < self._deadline
+            if self.num_timesteps // self._period % TIMED_ONE_IN:
+                self.untimed_seconds += time.monotonic() - began
+        return not self.reached and time.time() < self._deadline + self.untimed_seconds
 
     def evaluate(self) -> None:
-        self.reached = bool(evaluate_policy(self.model, self._envs, EPISODES, deterministic=True)[0] >= self._goal)
+        """Its own `evaluate_policy` would go on stepping the environments that have finished."""
+        playing, total = {env: env.reset()[0] for env in self._envs}, 0.0
+        while playing:
+            actions, _ = self.model.predict(np.array([*playing.values()]), deterministic=True)
+            for env, action in zip([*playing], actions, strict=True):
+                playing[env], reward, terminated, truncated, _ = env.step(action)
+                total += float(reward)
+                if terminated or truncated:
+                    del playing[env]
+        self.reached = total / EPISODES >= self._goal
 
 
 def main(env: str, goal: float, seed: int, deadline: float) -> dict[str, Any]:
@@ -70,7 +83,7 @@ def main(env: str, goal: float, seed: int, deadline: float) -> dict[str, Any]:
     model.learn(BUDGETS[env], judge := Judge(env, goal, seed, deadline))
     if not judge.reached and model.num_timesteps >= BUDGETS[env]:
         judge.evaluate()
-    return {"reached": judge.reached, "steps": model.num_timesteps}
+    return {"reached": judge.reached, "steps": model.num_timesteps, "untimed_seconds": judge.untimed_seconds}
 
 
 if __name__ == "__main__":

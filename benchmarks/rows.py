@@ -41,6 +41,7 @@ def _nature(seconds: float) -> Row:
         RLLIB: lambda _: ask_peer("rllib", "nature_rllib.py", seconds, 8),
         "qflock": lambda _: nature.steps_a_second(seconds),
         "qflock, float32": lambda _: nature.steps_a_second(seconds, precision="float32"),
+        "qflock, on River Raid": lambda _: nature.steps_a_second(seconds, "RiverraidNoFrameskip-v4"),
     }
     targets = [
         Target("Nature workload", "qflock", 2, [SB3, TIANSHOU], aim=3),
