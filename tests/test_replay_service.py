@@ -148,6 +148,20 @@ def test_a_dialogue_outlasts_a_refusal_and_its_streams_deadline(log, monkeypatch
     assert [number for _, number, _ in itertools.islice(log.follow(), 3)] == [1, 2, 3]
 
 
+def test_a_service_that_is_stopped_amid_appends_logs_no_error(redis_url, caplog):
+    def send(log, actor):
+        chunks = (codec.encode(small_chunk(subscription_id(1, actor), sequence)) for sequence in itertools.count())
+        list(log.stub.Append((replay_pb2.AppendRequest(run=log.run, chunk=data) for data in chunks), 30))
+
+    for _ in range(3):  # What one leaves undone may only fail in the next.
+        with ThreadPoolExecutor(96) as actors, replay_service(redis_url) as peer:
+            log = LogClient(peer.channel())
+            log.open()
+            actors.map(send, itertools.repeat(log), range(96))
+            next(log.follow(1, 100))
+    assert not caplog.text
+
+
 def test_one_chunk_can_be_sent_as_a_plain_call(log):
     log.open()
     request = request_for(log, 0)

@@ -44,6 +44,7 @@ class ReplayServer:
             if isinstance(fault, Unfit) or (fault and not patient):
                 raise RunFailed(str(fault))
             self._watching = asyncio.run_coroutine_threadsafe(self._watch(), self._server.loop)
+            stack.callback(self._watching.cancel)
             self.close = stack.pop_all().close
 
     def address(self) -> Address:

@@ -105,6 +105,7 @@ class Server:
         await self._server.stop(grace=0.2)
         del self._server  # Its finaliser needs the loop.
         if handlers := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(handlers, timeout=0.1)  # Calls that gRPC has just ended wind up by themselves.
             for handler in handlers:
                 handler.cancel()
             await asyncio.wait(handlers, timeout=2)
