@@ -34,7 +34,12 @@ FAULTY = ["probes:Faulty-v0", "--set", "eval.episodes=0", "--set"]
             1,
             ["probes.py", "in move", "the gearbox seized"],
         ),
-        ([*FAULTY, "env_kwargs.fault=crash", "--algo", "sarsa", "--actors", 1], 1, ["process died 5 times in a row"]),
+        pytest.param(
+            [*FAULTY, "env_kwargs.fault=crash", "--algo", "sarsa", "--actors", 1],
+            1,
+            ["process died 5 times in a row"],
+            marks=pytest.mark.full,
+        ),
     ],
     ids=lambda value: " ".join(map(str, value[-2:])) if isinstance(value, list) else None,
 )

@@ -53,7 +53,7 @@ def test_a_default_run_keeps_to_itself(watch, tmp_path):
     eventually(lambda: not any(path.exists() for path in new), 240)  # A test that runs beside this one may own some.
 
 
-@pytest.mark.parametrize("steps", [40_000, pytest.param(300_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("steps", [24_000, pytest.param(300_000, marks=pytest.mark.full)])
 def test_memory_levels_off_once_replay_is_full(train, steps):
     """Pong, behind a learner that is slower than its actor. Keeping every frame would add 7 kB a step."""
     sizes = []

@@ -18,7 +18,7 @@ def learn(train, placement):
     return learn
 
 
-@both_placements
+@ray_in_full
 @pytest.mark.parametrize(
     ("n_step", "chunk_length"),
     [(3, 2), *(pytest.param(*case, marks=pytest.mark.full) for case in [(1, 16), (3, 1), (3, 16), (10, 7)])],
@@ -28,19 +28,19 @@ def test_a_time_limit_still_bootstraps(learn, n_step, chunk_length):
     assert policy.q_values(0) == pytest.approx([10, 10], abs=0.05)
 
 
-@both_placements
+@ray_in_full
 def test_the_true_final_observation_is_used(learn):
     policy = learn("TwoStates").policy
     assert policy.q_values(0) == pytest.approx([9, 9], abs=0.05)
     assert policy.q_values(1) == pytest.approx([10, 10], abs=0.05)
 
 
-@both_placements
+@ray_in_full
 def test_termination_wins_over_truncation(learn):
     assert learn("BothFlags", steps=4000).policy.q_values(0) == pytest.approx([1, 1], abs=0.01)
 
 
-@both_placements
+@ray_in_full
 @pytest.mark.parametrize("n_step", [3, *(pytest.param(n, marks=pytest.mark.full) for n in (1, 10))])
 def test_values_travel_back_along_a_chain(learn, n_step):
     policy = learn("Chain", n_step=n_step, steps=6000).policy
@@ -48,7 +48,7 @@ def test_values_travel_back_along_a_chain(learn, n_step):
     assert pytest.approx(np.array([[0.6561, 0.729, 0.81, 0.9, 1]] * 2), abs=0.01) == values.T
 
 
-@both_placements
+@ray_in_full
 @pytest.mark.parametrize("double", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_masks_bind_actions_and_targets(learn, double):
     # Without dueling the forbidden action keeps its first value, 0, which would win any unmasked max.
@@ -111,7 +111,7 @@ def test_every_sample_is_what_an_actor_saw(learn, monkeypatch):
     assert spans == {1, 2, 3}
 
 
-@both_placements
+@ray_in_full
 def test_seeds_are_distinct_across_environments_restarts_and_evaluations(learn, placement, tmp_path):
     settings = {"envs_per_actor": 4, "eval": {"episodes": 4, "every_steps": 500}}
     run = learn("Spy", steps=1000, env_kwargs={"folder": str(tmp_path)}, **settings)

@@ -94,10 +94,9 @@ VARIANTS = [
     ("etd", {"trace_decay": 0.5}),
     ("lstd", {"trace_decay": 0.7}),
     ("lstd", {"trace_decay": 0.7, "solver": {"kind": "incremental"}}),
-    ("lstd", {"solver": {"kind": "ridge"}}),
-    ("lstd", {"solver": {"kind": "damped"}}),
+    *(pytest.param("lstd", {"solver": {"kind": kind}}, marks=full) for kind in ("ridge", "damped")),
     ("replay-td", {"targets": "return"}),
-    *((algo, {}) for algo in ("mc", "tdc", "gtd2", "lsmc", "batch-ls")),
+    *(pytest.param(algo, {}, marks=full) for algo in ("mc", "tdc", "gtd2", "lsmc", "batch-ls")),
 ]
 
 

@@ -92,7 +92,7 @@ def test_sigterm_checkpoints_first_and_the_job_goes_on_with_its_stored_settings(
     assert (fleet.run.config()["actors"], fleet.run.config()["window_steps"]) == (4, 100)
 
 
-@pytest.mark.parametrize("copied", [False, True], ids=["same directory", "copy"])
+@pytest.mark.parametrize("copied", [False, pytest.param(True, marks=pytest.mark.full)], ids=["same directory", "copy"])
 def test_a_second_learner_fences_out_the_first(fleet, copied):
     first = under_way(fleet)
     if copied:
@@ -142,7 +142,9 @@ def test_a_full_redis_ends_the_run_in_words_and_loses_nothing(fleet):
     assert fleet.advance()["lost_steps"] == 0
 
 
-@pytest.mark.parametrize("damage", ["gap", "garbage", "misfit"])
+@pytest.mark.parametrize(
+    "damage", ["garbage", *(pytest.param(kind, marks=pytest.mark.full) for kind in ("gap", "misfit"))]
+)
 def test_a_faulty_entry_in_redis_is_passed_over(fleet, damage):
     under_way(fleet)
     log, state = (f"qflock:{{{fleet.run.identity()[0]}}}:{key}" for key in ("log", "state"))

@@ -88,9 +88,9 @@ GROUPS = {"gamma": 1, "features": {"kind": "aggregate", "bins": 10}}
     ("algo", "settings", "limit"),
     [
         ("mc", {}, 0.05438),
-        ("td", {"steps": 4_000_000}, 0.11674),
         ("lstd", {"trace_decay": 0.8}, 0.06001),
         ("replay-td", {"targets": "oracle", "steps": 100_000}, 0.05438),
+        pytest.param("td", {"steps": 4_000_000}, 0.11674, marks=full),
         pytest.param("lsmc", {}, 0.05438, marks=full),
         pytest.param("lstd", {"steps": 4_000_000}, 0.11674, marks=full),
         pytest.param("td", {"trace_decay": 0.8}, 0.06001, marks=full),
@@ -117,7 +117,7 @@ def test_the_spiral(train, algo):
     assert growth[-1] > 10 if algo == "td" else growth[-1] < 0.9
 
 
-@pytest.mark.parametrize("kind", [features.Chattering, "table"])
+@pytest.mark.parametrize("kind", [features.Chattering, pytest.param("table", marks=full)])
 def test_chattering(kind):
     settings = {"gamma": 1, "learning_rate": 0.01, "exploration": {"start": 0.2, "end": 0.2}, "envs_per_actor": 1}
     choices, start = [], np.array([[[1]]]).view(np.uint8)
