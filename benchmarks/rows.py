@@ -110,7 +110,7 @@ def _overhead(seconds: float) -> Row:
     bare, ours = "A bare loop", "In the pipeline"
     contestants = {bare: partial(updates, bare_loop), ours: partial(updates, nature.through_pipeline)}
     note, target = f"Each run is timed for {seconds:g} CPU seconds.", Target("The Atari learner", ours, 0.9, [bare])
-    return Row("overhead", "updates a CPU second", note, contestants, [target])
+    return Row("overhead", "updates a CPU second", note, contestants, [target], 9)  # A tenth is within the noise.
 
 
 def _replay(seconds: float) -> Row:
