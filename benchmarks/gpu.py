@@ -30,7 +30,7 @@ TINY_RACE += " --set eval.max_episode_steps=10 --set checkpoint.every_steps=64 -
 
 def updates_row(options: argparse.Namespace, batch: int, counts_samples: bool, least: int) -> Row:
     name, unit = f"batch{batch}", f"{'samples' if counts_samples else 'updates'} a second"
-    size, rows, seconds = (1, 128, 0.01) if options.tiny else (batch, 20_000, 5)
+    size, rows, seconds = (1, 128, 0.01) if options.tiny else (batch, 20_000, 2)
     share, device = 1 if counts_samples else 1 / size, options.device
     settings = nature.SETTINGS | {"device": device, "batch_size": size, "warmup_steps": rows}
 
@@ -70,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help="by default, all of them")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--actors", type=int, default=max(1, len(os.sched_getaffinity(0)) - 4))
+    parser.add_argument("--actors", type=int, default=max(1, len(os.sched_getaffinity(0)) - 3))
     parser.add_argument("--extra", default="", help="more arguments for the races: --extra='--set batch_size=256'")
     parser.add_argument("--tiny", action="store_true", help="only check that it works; the figures mean nothing")
     parser.add_argument("--out", type=Path, help="by default runs/gpu, or runs/gpu-tiny")

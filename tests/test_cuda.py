@@ -55,6 +55,54 @@ def test_an_update_is_as_on_the_cpu(settings):
     torch.testing.assert_close(device.state().arrays, host.state().arrays, atol=1e-4, rtol=1e-4)
 
 
+GRAPHED = OPTIONS | {
+    "sgd": {"optimizer.kind": "sgd"},
+    "rmsprop": {"optimizer.kind": "rmsprop"},
+    "no replay": {"replay.enabled": False, "samples_per_step": 1},
+    "no target": {"target_network.enabled": False},
+}
+
+
+@pytest.mark.parametrize("settings", GRAPHED.values(), ids=GRAPHED)
+def test_graphs_do_what_plain_calls_do(settings):
+    """The learning rate, the discount, the noise and the target network all change on the way."""
+    usual = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2}
+    settings = usual | {"optimizer.epsilon": 1e-3, "optimizer.decay_steps": 400, "early_gamma.steps": 400} | settings
+    _, job = job_for("probes:Wander-v0", **settings)
+    graphed, plain = DQN(job, CUDA), DQN(job, CUDA)
+    plain._graphs = None
+    graphed._block_updates = plain._block_updates = 2
+    for chunk in fed(480, "probes:Wander-v0", **settings)[1]:
+        graphed.learn(*chunk)
+        plain.learn(*chunk)
+    assert any(graphed._graphs._recordings.values())
+    assert graphed.report() == pytest.approx(plain.report(), rel=1e-3)
+    torch.testing.assert_close(graphed.state().arrays, plain.state().arrays, atol=1e-4, rtol=1e-3)
+
+
+def test_the_host_does_not_wait_for_the_gpu():
+    settings = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2, "device": "cuda"}
+    method = DQN(job_for("PongNoFrameskip-v4", replay={"capacity": 5000}, **settings)[1], CUDA)
+    chunks = fed(320, "PongNoFrameskip-v4", replay={"capacity": 5000}, **settings)[1]
+    for chunk in chunks[:8]:
+        method.learn(*chunk)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for chunk in chunks[8:]:
+            method.learn(*chunk)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert method.updates == 64
+
+
+@pytest.mark.parametrize("settings", [{}, {"prioritised": True}, {"target_network.acts": True}], ids=str)
+def test_a_run_that_diverges_says_so_and_keeps_its_last_good_policy(train, tmp_path, settings):
+    wild = {"learning_rate": 1e30, "optimizer": {"kind": "sgd", "max_gradient_norm": None}, "layer_norm": False}
+    with pytest.raises(qflock.RunFailed, match="dqn diverged"):
+        train("CartPole-v1", device="cuda", steps=5000, out=tmp_path / "wild", **wild | settings)
+    assert np.isfinite(qflock.load(tmp_path / "wild").value([0, 0, 0, 0]))
+
+
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
 def test_images_are_read_as_on_the_cpu(place):
     _, job = job_for("PongNoFrameskip-v4")

@@ -163,7 +163,8 @@ def test_the_learners_losses_equal_the_twins(name, double, munchausen):
     ]
     columns = (*outputs, rows.actions, rows.returns, rows.discounts, rows.allowed, rows.next_allowed)
     samples = list(zip(*columns, strict=True))
-    losses = torch.cat([method.online.loss(batch) for batch in method._batches(arrivals, None)]).tolist()
+    batches = method._batches(rows, method._batches.draw_noise(len(arrivals), np.random.default_rng(0)))
+    losses = torch.cat([method.online.loss(batch) for batch in batches]).tolist()
     assert 0 < rows.discounts.astype(bool).mean() < 1 and not rows.next_allowed.all()
     for case in [(double, munchausen), (not double, munchausen), (double, not munchausen)]:
         expected = [twin(name, *case, sample) for sample in samples]

@@ -14,7 +14,7 @@ from options import OPTIONS, PARTS, PROBES, check_probe
 from probes import Guess
 from qflock.actor.actor import Actor
 from qflock.methods.deep.network import QNetwork, to_numpy
-from qflock.methods.deep.noise import NoisyLinear, add_noise
+from qflock.methods.deep.noise import NoisyLinear, add_noise, draw_noise
 from qflock.methods.deep.presets import by_preset
 from support import fed, job_for
 
@@ -85,7 +85,7 @@ def test_a_noisy_layer_has_factorised_noise():
     plain, inputs = nn.Linear(4, 3), np.linspace(-1, 2, 8, dtype=np.float32).reshape(2, 4)
     layer = NoisyLinear(plain)
     assert torch.equal(layer(torch.tensor(inputs)), plain(torch.tensor(inputs)))
-    layer.shake(np.random.default_rng(0))
+    layer.shake(torch.tensor(draw_noise(np.random.default_rng(0), 7)))
     normal = np.random.default_rng(0).standard_normal(7, np.float32)
     outer, inner = np.split(np.sign(normal) * np.sqrt(abs(normal)), [3])
     weight, bias = plain.weight.detach().numpy() + 0.25 * np.outer(outer, inner), plain.bias.detach().numpy()

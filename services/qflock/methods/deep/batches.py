@@ -13,6 +13,7 @@ from qflock.methods.deep.helper import Helper
 from qflock.methods.deep.inputs import Parts
 from qflock.methods.deep.losses import Batch, Inputs
 from qflock.methods.deep.network import QNetwork
+from qflock.methods.deep.noise import draw_noise
 from qflock.methods.deep.recipe import is_built_in
 from qflock.methods.deep.replica import Replica, Transitions
 from qflock.methods.deep.targets import greedy_policy, log_softmax_policy, munchausen_bonus
@@ -52,6 +53,7 @@ class Batcher:
         self._replica, self._dtype, self._helper = replica, dtype, helper
         self._device = online.head.weight.device
         self._windowed = is_built_in(settings) and bool(online.windowed())
+        self._online_chooses = settings.double and target is not online
         self.per_pass = max(1, self._minibatches_that_fit())
 
     def _minibatches_that_fit(self) -> int:
@@ -62,14 +64,21 @@ class Batcher:
         maps = sum(math.prod(image.shape[1:]) * at.filters // at.stride**2 for _, image, at in online.windowed())
         return min(_WINDOWED_PASS_BYTES // (4 * max(widest, maps) * settings.batch_size), _WINDOWED_PASS_MINIBATCHES)
 
-    def __call__(self, arrivals: Array, rng: np.random.Generator) -> Iterator[Batch]:
-        """The target network runs ahead. The online one sees each minibatch as it is asked for."""
-        rows, size = self._replica.transitions(arrivals), self.per_pass * self._settings.batch_size
-        self._target.shake(rng)
-        parts = (Transitions(*(column[part] for column in rows)) for part in _slices(len(arrivals), size))
+    def draw_noise(self, minibatches: int, rng: np.random.Generator) -> Array:
+        """A row for the target network, and one for each pass of the online one. Without `noisy` they are empty."""
+        return draw_noise(rng, 1 + minibatches * (1 + self._online_chooses), sum(self._online.noise_sizes))
+
+    def __call__(self, rows: Transitions, noise: Array) -> Iterator[Batch]:
+        """The target network runs ahead. The online one sees each minibatch as it is asked for.
+
+        The arrays may be tensors on the device already.
+        """
+        noises, size = iter(noise), self.per_pass * self._settings.batch_size
+        self._target.shake(next(noises))
+        parts = (Transitions(*(column[part] for column in rows)) for part in _slices(len(rows.actions), size))
         for ready in self._helper.ahead(self._prepare, parts):
             for index, part in enumerate(_slices(len(ready.actions), self._settings.batch_size)):
-                yield self._minibatch(ready, index, part, rng)
+                yield self._minibatch(ready, index, part, noises)
 
     def _read(self, slots: Array) -> Parts:
         read = self._online.read_windows if self._windowed else self._online.read
@@ -88,7 +97,7 @@ class Batcher:
 
     @torch.no_grad()
     def _prepare(self, rows: Transitions) -> _Pass:
-        online, target = self._online, self._target
+        target = self._target
         actions, returns, discounts, allowed, next_allowed = (
             torch.as_tensor(column, device=self._device)
             for column in (rows.actions, rows.returns, rows.discounts, rows.allowed, rows.next_allowed)
@@ -97,25 +106,25 @@ class Batcher:
         next_outputs = target.forward(next_states)
         logs = self._log_chances(rows.slots, allowed, actions) if self._settings.munchausen.enabled else returns
         policy = None
-        if target is online or not self._settings.double:
+        if not self._online_chooses:
             policy, returns = self._aim(target.loss.values(next_outputs), next_allowed, returns, discounts, logs)
         now, then = self._read_minibatches(rows.slots), self._split(next_states, len(actions))
         if policy is None and self._windowed and len(then) > 1:
             then = self._read_minibatches(rows.next_slots)
         return _Pass(now, then, next_outputs, actions, returns, discounts, allowed, next_allowed, logs, policy)
 
-    def _minibatch(self, ready: _Pass, index: int, part: slice, rng: np.random.Generator) -> Batch:
+    def _minibatch(self, ready: _Pass, index: int, part: slice, noises: Iterator[Array]) -> Batch:
         online = self._online
         now, then = ready.states[index], ready.next_states[index]
         returns, discounts, next_allowed = ready.returns[part], ready.discounts[part], ready.next_allowed[part]
         if ready.next_policy is None:
             with torch.no_grad():
-                online.shake(rng)
+                online.shake(next(noises))
                 values = online.values(then)
                 policy, returns = self._aim(values, next_allowed, returns, discounts, ready.log_chances[part])
         else:
             policy = ready.next_policy[part]
-        online.shake(rng)
+        online.shake(next(noises))
         return Batch(
             outputs=online.forward(now),
             actions=ready.actions[part],

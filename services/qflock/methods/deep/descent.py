@@ -30,7 +30,7 @@ class Descent:
             layer.register_forward_hook(partial(self._watch, [places.pop(each) for each in layer.parameters()]))
         self._kept = list(places.values())
 
-    def step(self, loss: Tensor, rate: float) -> None:
+    def step(self, loss: Tensor, rate: float | Tensor) -> None:
         self.optimizer.begin(rate)
         self._descend(self._kept, loss)
         while self._handed:

@@ -17,13 +17,16 @@ from qflock.methods import State
 from qflock.methods.deep import hardware
 from qflock.methods.deep.batches import Batcher
 from qflock.methods.deep.descent import Descent
+from qflock.methods.deep.graphs import Graphed
 from qflock.methods.deep.helper import Helper
 from qflock.methods.deep.network import QNetwork, fill, to_numpy
-from qflock.methods.deep.replica import Replica
+from qflock.methods.deep.recipe import is_built_in
+from qflock.methods.deep.replica import Replica, Transitions
 from qflock.methods.schedules import discount, learning_rate, linear
 from qflock.seeds import Use, draw_seeds, stream
 
 _AHEAD_UPDATES, _PRIORITISED_AHEAD_UPDATES = 64, 8  # drawn at once for a helper; priorities are that much out of date
+_GRAPH_UPDATES = 32
 _CALIBRATION_ROWS = 4096
 
 
@@ -59,9 +62,12 @@ class DQN:
         self.memory_rows = self.replica.capacity
         self.updates = self.samples = 0
         self._untrained = 0  # Without replay, the first row that is still to be trained on.
-        self._totals = np.zeros(3)  # updates, loss and Q since the last report
+        self._sums = torch.zeros(2, dtype=torch.float64, device=device)  # of the loss and Q, since the last report
+        self._reported = 0  # updates
         ahead = _PRIORITISED_AHEAD_UPDATES if self.priorities else _AHEAD_UPDATES
         self._block_updates = max(self._batches.per_pass, ahead * hardware.splits_into_jobs(job))
+        # Code of the user's may branch on values, or keep count in Python, which a recording would not repeat.
+        self._graphs = Graphed(self._update, device) if self.replica.frames.is_cuda and is_built_in(settings) else None
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         settings, copies = self._settings, self._settings.target_network
@@ -85,6 +91,8 @@ class DQN:
         batch, target = self._settings.batch_size, self._settings.target_network
         frozen_for = target.period_updates - self.updates % target.period_updates if target.enabled else 1
         count = min(owed, frozen_for, self._block_updates)
+        if self._graphs:  # Each length needs a graph of its own.
+            count = min(1 << count.bit_length() - 1, _GRAPH_UPDATES)
         if self.priorities:
             return self.priorities.draw(count, batch, self._rng)
         if self._settings.replay.enabled:
@@ -96,39 +104,53 @@ class DQN:
         return fresh
 
     def _train(self, arrivals: Array, steps: int) -> None:
-        settings, loss_of = self._settings, self.online.loss
-        rate, weights = float(learning_rate(settings, steps)), self._importance(arrivals, steps)
+        """On a GPU this only queues the work, unless priorities must come back."""
+        count = len(arrivals) // self._settings.batch_size
+        rate = np.array(learning_rate(self._settings, steps))
+        noise, weights = self._batches.draw_noise(count, self._rng), self._importance(arrivals, steps)
+        priorities = (self._graphs or self._update)(rate, noise, weights, *self.replica.transitions(arrivals))
+        self.updates += count
+        self.samples += len(arrivals)
+        if self._sums.is_cpu or self.priorities:
+            self._checked_sums()
+        if self.priorities:
+            self.priorities.update(arrivals, torch.cat(priorities).numpy(force=True))
+
+    def _update(self, rate: Array | Tensor, noise: Array, weights: Array, *rows: Array) -> list[Tensor]:
+        """All the device's work for a block. Gives each minibatch's priorities. In a graph the arrays are tensors."""
+        size, loss_of = self._settings.batch_size, self.online.loss
+        step = rate.float() if isinstance(rate, Tensor) else float(rate)
+        importance = torch.as_tensor(weights, device=self._device).view(-1, size)
         means, taken, priorities = [], [], []
-        for index, batch in enumerate(self._batches(arrivals, self._rng)):
+        for index, batch in enumerate(self._batches(Transitions(*rows), noise)):
             losses = loss_of.forward(batch)
-            _check_losses(losses, settings.batch_size)
-            mean = (losses if weights is None else losses * weights[index]).mean()
-            self._descent.step(mean, rate)
+            _check_losses(losses, size)
+            mean = (losses * importance[index] if self.priorities else losses).mean()
+            self._descent.step(mean, step)
             means.append(mean.detach())
             taken.append(batch.taken.detach())
             if self.priorities:
                 with torch.no_grad():
                     priorities.append(loss_of.priorities(batch, losses.detach()))
+        with torch.no_grad():
+            self._sums += torch.stack([torch.stack(means).sum(), loss_of.values(torch.cat(taken)).sum() / size])
+        return priorities
 
-        values = loss_of.values(torch.cat(taken)).sum().item() / settings.batch_size
-        self._totals += (len(means), torch.stack(means).sum().item(), values)
-        self.updates += len(means)
-        self.samples += len(arrivals)
-        if not np.isfinite(self._totals).all():
+    def _checked_sums(self) -> list[float]:
+        sums = self._sums.tolist()
+        if not all(map(math.isfinite, sums)):
             raise RunFailed(
                 f"dqn diverged: the loss is NaN or infinite by update {self.updates:,}. "
                 "Try a lower learning_rate, or smaller rewards (clip_rewards)"
             )
-        if self.priorities:
-            self.priorities.update(arrivals, torch.cat(priorities).numpy(force=True))
+        return sums
 
-    def _importance(self, arrivals: Array, steps: int) -> Tensor | None:
-        """[minibatches, batch]"""
+    def _importance(self, arrivals: Array, steps: int) -> Array:
         if not self.priorities:
-            return None
-        plan, size = self._settings.prioritised, self._settings.batch_size
+            return np.zeros(0, np.float32)
+        plan = self._settings.prioritised
         correction = linear(plan.correction_start, plan.correction_end, plan.correction_steps, steps)
-        return torch.as_tensor(self.priorities.weights(arrivals, size, correction), device=self._device).view(-1, size)
+        return self.priorities.weights(arrivals, self._settings.batch_size, correction)
 
     def _calibrate(self) -> None:
         slots = np.arange(0, len(self.replica), math.ceil(len(self.replica) / _CALIBRATION_ROWS))
@@ -159,10 +181,13 @@ class DQN:
         return None
 
     def weights(self) -> Weights:
+        self._checked_sums()  # The weights that act may trail those that have diverged.
         return to_numpy((self.target if self._settings.target_network.acts else self.online).tensors())
 
     def report(self) -> dict[str, float]:
-        (count, loss, values), self._totals = self._totals.tolist(), np.zeros(3)
+        (loss, values), count = self._checked_sums(), self.updates - self._reported
+        self._sums.zero_()
+        self._reported = self.updates
         means = {"loss": loss / count, "q_mean": values / count} if count else {}
         return {**means, "replay_size": len(self.replica)}
 
@@ -193,5 +218,6 @@ class DQN:
         if self.priorities:
             self.priorities.restore(state.arrays)
         self.updates, self.samples = state.values["updates"], state.values["samples"]
+        self._reported = self.updates
         self._untrained = self.replica.added - state.values["untrained_rows"]
         self._rng.bit_generator.state = state.values["rng"]

@@ -152,8 +152,12 @@ class Image(Numbers):
         return windows_of_frames(self, frames, slots, dtype, window)
 
     def forward(self, frames: Tensor, slots: Array, dtype: torch.dtype) -> Tensor:
-        if not self.is_fast:
+        if self.leaf.dtype != np.uint8:
             return super().forward(frames, slots, dtype)
+        if self.centre.is_cuda:  # One kernel scales, rounds and transposes.
+            values = self.values(frames, slots).transpose(1, 2)
+            pixels = torch.empty(values.shape, dtype=dtype, device=values.device)
+            return self._shaped(torch.addcmul((-self.scale * self.centre)[:, None], values, self.scale, out=pixels))
         from qflock.methods.deep.gather import bits_of, gather_images  # Actors without images never load numba.
 
         images = torch.empty(len(slots), self.width, dtype=dtype)

@@ -16,7 +16,7 @@ from qflock.methods.deep.bodies import Mlp
 from qflock.methods.deep.hardware import fastest_dtype
 from qflock.methods.deep.inputs import Image, Parts, Pixels, Window, input_for
 from qflock.methods.deep.losses import Inputs
-from qflock.methods.deep.noise import NoisyLinear, add_noise
+from qflock.methods.deep.noise import NoisyLinear, add_noise, draw_noise
 from qflock.methods.deep.parts import make_body, make_loss
 
 
@@ -42,6 +42,7 @@ class QNetwork(nn.Module):
             nn.init.zeros_(self.head.weight)
             nn.init.zeros_(self.head.bias)
         self._noisy = add_noise(self) if settings.noisy else []
+        self.noise_sizes = [layer.out_features + layer.in_features for layer in self._noisy]
         self._exact: dict[str, Tensor] = {}  # the float32 originals of weights that are used rounded
         self._originals: dict[Tensor, Tensor] = {}  # the same, by parameter
 
@@ -104,10 +105,11 @@ class QNetwork(nn.Module):
         """Q [batch, actions]"""
         return self.loss.values(self.forward(inputs))
 
-    def shake(self, rng: np.random.Generator) -> None:
-        """Draw new noise, if the network is noisy."""
-        for layer in self._noisy:
-            layer.shake(rng)
+    def shake(self, noise: Array | Tensor) -> None:
+        """Take new noise, if the network is noisy: as many numbers as `noise_sizes` add up to."""
+        if self._noisy:
+            for layer, part in zip(self._noisy, torch.as_tensor(noise).split(self.noise_sizes), strict=True):
+                layer.shake(part)
 
     def layers(self) -> dict[str, nn.Module]:
         """The convolutions and dense layers below the head."""
@@ -173,7 +175,7 @@ class FrozenQ:
             self.network.lower(self._dtype)
 
     def shake(self, rng: np.random.Generator) -> None:
-        self.network.shake(rng)
+        self.network.shake(draw_noise(rng, sum(self.network.noise_sizes)))
 
     def _read(self, stacks: Array) -> Inputs:
         batch, depth, width = stacks.shape

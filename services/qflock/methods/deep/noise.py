@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from qflock.arrays import Array
 from qflock.methods.deep.losses import Loss
 
 _FIRST_SPREAD = 0.5  # σ₀
@@ -21,12 +22,9 @@ class NoisyLinear(nn.Module):
         self.bias_spread = nn.Parameter(torch.full((outputs,), _FIRST_SPREAD / inputs**0.5))
         self._noise: tuple[Tensor, ...] = ()
 
-    def shake(self, rng: np.random.Generator) -> None:
-        """Each ε is sign(x) √|x|, for a normal x."""
-        sizes = [self.out_features, self.in_features]
-        normal = rng.standard_normal(sum(sizes), np.float32)
-        noise = torch.from_numpy(np.copysign(np.sqrt(np.abs(normal)), normal)).to(self.weight)
-        self._noise = noise.split(sizes)
+    def shake(self, noise: Tensor) -> None:
+        """ε_out, then ε_in."""
+        self._noise = noise.to(self.weight).split([self.out_features, self.in_features])
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._noise:
@@ -35,6 +33,12 @@ class NoisyLinear(nn.Module):
         bias = self.bias_spread * outer
         weight = torch.addcmul(self.weight, self.weight_spread, torch.outer(outer, inner))
         return functional.linear(input, weight, bias if self.bias is None else self.bias + bias)
+
+
+def draw_noise(rng: np.random.Generator, *shape: int) -> Array:
+    """Each ε is sign(x) √|x|, for a normal x."""
+    normal = rng.standard_normal(shape, np.float32)
+    return np.asarray(np.copysign(np.sqrt(np.abs(normal)), normal))
 
 
 def add_noise(model: nn.Module) -> list[NoisyLinear]:

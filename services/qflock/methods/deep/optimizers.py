@@ -5,7 +5,7 @@ and their RMSProp adds ε outside the square root, unlike the Nature agent's.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,7 +29,8 @@ class Optimizer:
         gradients, spreads = ([*map(torch.empty_like, weights)] for _ in range(2))  # Fresh pages are slow.
         means, squares = ([*map(torch.zeros_like, weights)] for _ in range(2))
         self._all = _Group(weights, gradients, means, squares, spreads)
-        self._count, self._rate = torch.zeros((), device=parameters[0].device), 0.0
+        self._count = torch.zeros((), device=parameters[0].device)
+        self._rate: Any = 0.0
         self._options = options
         self._batch_size = batch_size
         self._rule = {"sgd": self._sgd, "adam": self._adam, "rmsprop": self._rmsprop}[options.kind]
@@ -39,8 +40,8 @@ class Optimizer:
         self.begin(rate)
         self.move(range(len(gradients)), gradients)
 
-    def begin(self, rate: float) -> None:
-        """Begin a step that is made in parts."""
+    def begin(self, rate: float | Tensor) -> None:
+        """Begin a step that is made in parts. In a CUDA graph a number would stay as it was, so it takes a tensor."""
         self._count += 1
         self._rate = rate
 
@@ -56,7 +57,8 @@ class Optimizer:
 
     def _sgd(self, group: _Group) -> None:
         """w ← w − α g"""
-        torch._foreach_add_(group.weights, group.gradients, alpha=-self._rate)
+        torch._foreach_mul_(group.gradients, self._rate)
+        torch._foreach_sub_(group.weights, group.gradients)
 
     def _adam(self, group: _Group) -> None:
         """w ← w − α m̂ / (√v̂ + ε) (Kingma and Ba 2015)."""
@@ -87,7 +89,8 @@ class Optimizer:
         torch._foreach_clamp_min_(spreads, 0)  # Rounding can take a steady gradient's variance below 0.
         torch._foreach_add_(spreads, self._options.epsilon / self._batch_size**2)
         torch._foreach_sqrt_(spreads)
-        torch._foreach_addcdiv_(weights, gradients, spreads, -self._rate)
+        torch._foreach_mul_(gradients, self._rate)
+        torch._foreach_addcdiv_(weights, gradients, spreads, -1)
 
     def tensors(self) -> dict[str, Tensor]:
         """The state, to be read or written in place."""

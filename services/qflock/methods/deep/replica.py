@@ -8,6 +8,7 @@ import torch
 from qflock.arrays import Array
 from qflock.experience.chunk import Chunk
 from qflock.job import Job
+from qflock.methods.deep.graphs import pinned
 from qflock.methods.deep.links import LINKED_ROW, keep_whole, unroll
 
 _DEVICE_SHARE = 0.7  # of the GPU's free memory; the rest is for training
@@ -66,7 +67,10 @@ class Replica:
         if self.frames.is_cpu:
             self.frames.numpy()[slots] = observations[kept]
         else:
-            self.frames[torch.from_numpy(slots)] = torch.tensor(observations[kept], device=self.frames.device)
+            places, new = (
+                pinned(part).to(self.frames.device, non_blocking=True) for part in (slots, observations[kept])
+            )
+            self.frames.index_copy_(0, places, new)
         linked = rows["previous"] >= self.oldest
         self._rows["next"][rows["previous"][linked] % self.capacity] = numbers[linked]
 
