@@ -11,6 +11,7 @@ from window import Window
 
 import qflock
 
+STEPS_A_CALL = 256  # of the clock
 SETTINGS = {
     "preset": "nature",
     "optimizer": {"kind": "adam", "epsilon": 1e-8},  # as the peers have
@@ -33,7 +34,7 @@ def through_pipeline(
             progress.stop()
 
     with running_redis() as url, tempfile.TemporaryDirectory() as out:
-        watching = {"callback": watch, "log_every_steps": 256, "eval": {"episodes": 0}, "quiet": True}
+        watching = {"callback": watch, "log_every_steps": STEPS_A_CALL, "eval": {"episodes": 0}, "quiet": True}
         qflock.train(game, redis=url, out=out, **watching, **settings)
     return window
 

@@ -1,19 +1,16 @@
 """The rows of docs/performance.md: who takes part in each, with what settings, and the targets."""
 
 import shlex
-import time
-from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from statistics import median
 
 import linear
 import nature
-from bare import bare_loop
+import overhead
 from ceiling import replay_on_one_core
 from figures import Figures, Row, Target, values
 from harness import ask_peer
 from race import peer_race, race, race_in_lock_step
-from window import Window
 
 PONG = "PongNoFrameskip-v4 --preset quick --until-return 18"
 CONTROL = {"cartpole": ("CartPole-v1", 475, 150_000), "lunar": ("LunarLander-v3", 200, 400_000)}  # goal, our budget
@@ -102,15 +99,13 @@ def _lspi() -> Row:
 
 
 def _overhead(seconds: float) -> Row:
-    settings = {"learner_threads": 1, "batch_size": 64, "warmup_steps": 2048, "device": "cpu"}
-
-    def updates(loop: Callable[..., Window], _: int) -> float:
-        return loop(seconds, time.process_time, settings).samples_a_second() / settings["batch_size"]
-
+    pair = cache(lambda _: overhead.updates_a_cpu_second(seconds))
     bare, ours = "A bare loop", "In the pipeline"
-    contestants = {bare: partial(updates, bare_loop), ours: partial(updates, nature.through_pipeline)}
-    note, target = f"Each run is timed for {seconds:g} CPU seconds.", Target("The Atari learner", ours, 0.9, [bare])
-    return Row("overhead", "updates a CPU second", note, contestants, [target], 9)  # A tenth is within the noise.
+    contestants = {bare: lambda repeat: pair(repeat)[0], ours: lambda repeat: pair(repeat)[1]}
+    note = f"In each run the two take turns, until the pipeline has been timed for {seconds:g} CPU seconds."
+    return Row(
+        "overhead", "updates a CPU second", note, contestants, [Target("The Atari learner", ours, 0.9, [bare])], 5
+    )
 
 
 def _replay(seconds: float) -> Row:

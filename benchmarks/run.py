@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="by default, all of them")
     parser.add_argument("--seconds", type=float, default=10, help="the length of a timed window")
     parser.add_argument("--patience", type=float, default=90, help="seconds after which a peer's race is stopped")
-    parser.add_argument("--repeats", type=int, help="by default 3; 5 seeds in a race, and 9 for overhead")
+    parser.add_argument("--repeats", type=int, help="by default 3; 5 in a race and for overhead")
     parser.add_argument("--extra", default="", help="more arguments for qflock's races: --extra='--actors 2'")
     parser.add_argument("--report", action="store_true", help="measure nothing, and only write the page")
     parser.add_argument("--out", type=Path, help="keep the figures and a copy of the page in this folder instead")

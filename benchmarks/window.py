@@ -10,14 +10,14 @@ class Window:
     """It opens a fifth of its length after the first update, so that compiling and caching are left out."""
 
     seconds: float
-    _opens: float | None = None
+    opens: float | None = None
     _marks: list[tuple[float, int, int]] = field(default_factory=list)
 
     def closes(self, now: float, steps: int, samples: int) -> bool:
         """Note the totals so far, and say whether that is enough."""
-        if self._opens is None and samples:
-            self._opens = now + self.seconds / 5
-        if self._opens is not None and now >= self._opens:
+        if self.opens is None and samples:
+            self.opens = now + self.seconds / 5
+        if self.opens is not None and now >= self.opens:
             self._marks.append((now, steps, samples))
         return bool(self._marks) and now >= self._marks[0][0] + self.seconds
 
