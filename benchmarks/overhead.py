@@ -1,6 +1,6 @@
 """The learner in the pipeline beside the same update in a bare loop, by the CPU time of each one's process.
 
-A shared host changes speed within seconds, and by more than the two differ. So they take turns of under a second.
+A shared host changes speed within seconds, and by more than the two differ. So they take turns of about a second.
 """
 
 import itertools
