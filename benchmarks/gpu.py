@@ -33,6 +33,7 @@ def updates_row(options: argparse.Namespace, batch: int, counts_samples: bool, l
     size, rows, seconds = (1, 128, 0.01) if options.tiny else (batch, 20_000, 2)
     share, device = 1 if counts_samples else 1 / size, options.device
     settings = nature.SETTINGS | {"device": device, "batch_size": size, "warmup_steps": rows}
+    settings["target_network"] = {"period_updates": 2560}  # Whole turns, so that no graph is recorded in the window.
 
     def clock() -> float:
         if device != "cpu":

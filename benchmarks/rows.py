@@ -26,7 +26,7 @@ def all_rows(seconds: float, patience_seconds: float, extra: str) -> list[Row]:
         *(_control(name, *task, patience_seconds, extra) for name, task in CONTROL.items()),
         _sarsa(),
         _lspi(),
-        _overhead(seconds),
+        _overhead(max(seconds, 5)),  # It needs several turns.
         _replay(seconds / 2),
     ]
 

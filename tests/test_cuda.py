@@ -63,21 +63,37 @@ GRAPHED = OPTIONS | {
 }
 
 
-@pytest.mark.parametrize("settings", GRAPHED.values(), ids=GRAPHED)
-def test_graphs_do_what_plain_calls_do(settings):
-    """The learning rate, the discount, the noise and the target network all change on the way."""
-    usual = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2}
-    settings = usual | {"optimizer.epsilon": 1e-3, "optimizer.decay_steps": 400, "early_gamma.steps": 400} | settings
-    _, job = job_for("probes:Wander-v0", **settings)
+def with_and_without_graphs(steps, env, settings):
+    _, job = job_for(env, **settings)
     graphed, plain = DQN(job, CUDA), DQN(job, CUDA)
     plain._graphs = None
     graphed._block_updates = plain._block_updates = 2
-    for chunk in fed(480, "probes:Wander-v0", **settings)[1]:
+    for chunk in fed(steps, env, **settings)[1]:
         graphed.learn(*chunk)
         plain.learn(*chunk)
     assert any(graphed._graphs._recordings.values())
+    return graphed, plain
+
+
+@pytest.mark.parametrize("settings", GRAPHED.values(), ids=GRAPHED)
+def test_graphs_do_what_plain_calls_do(settings):
+    """The learning rate, the discount, the noise and the target network all change on the way."""
+    usual = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 3.5}
+    settings = usual | {"optimizer.epsilon": 1e-3, "optimizer.decay_steps": 400, "early_gamma.steps": 400} | settings
+    graphed, plain = with_and_without_graphs(480, "probes:Wander-v0", settings)
     assert graphed.report() == pytest.approx(plain.report(), rel=1e-3)
     torch.testing.assert_close(graphed.state().arrays, plain.state().arrays, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("network", ["nature", "pooled"])
+def test_graphs_of_two_lengths_take_turns_on_images(network):
+    settings = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 3.5, "network": network}
+    settings |= {"optimizer.kind": "sgd", "learning_rate": 1e-3, "replay.capacity": 5000, "device": "cuda"}
+    graphed, plain = with_and_without_graphs(320, "BreakoutNoFrameskip-v4", settings)
+    assert sum(map(bool, graphed._graphs._recordings.values())) == 2
+    first = DQN(job_for("BreakoutNoFrameskip-v4", **settings)[1], CUDA)
+    ours, theirs, start = (torch.cat([w.flatten() for w in each._descent.weights]) for each in (graphed, plain, first))
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
 
 
 def test_the_host_does_not_wait_for_the_gpu():
@@ -103,8 +119,9 @@ def test_a_run_that_diverges_says_so_and_keeps_its_last_good_policy(train, tmp_p
     assert np.isfinite(qflock.load(tmp_path / "wild").value([0, 0, 0, 0]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
-def test_images_are_read_as_on_the_cpu(place):
+def test_images_are_read_as_on_the_cpu(place, dtype):
     _, job = job_for("PongNoFrameskip-v4")
     rng, network = np.random.default_rng(0), QNetwork(job)
     frames, slots = (
@@ -113,8 +130,8 @@ def test_images_are_read_as_on_the_cpu(place):
     )
     (source,) = network.sources.values()
     source.calibrate(frames, slots)
-    (expected,) = network.read(frames, slots, torch.float32).values()
-    (images,) = network.to(CUDA).read(frames.to(place), slots, torch.float32).values()
+    (expected,) = network.read(frames, slots, dtype).values()
+    (images,) = network.to(CUDA).read(frames.to(place), slots, dtype).values()
     assert images.is_contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(images.cpu(), expected)
 

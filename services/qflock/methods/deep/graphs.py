@@ -3,7 +3,6 @@
 import gc
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -36,6 +35,7 @@ class Graphed(Generic[Result]):
     """
 
     def __init__(self, method: Callable[..., Result], device: torch.device) -> None:
+        gc.collect()  # Freeing an earlier run's graphs later could spoil a recording.
         self._method = weakref.WeakMethod(method)  # A cycle would hold on to its owner's GPU memory.
         self._device = device
         self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
@@ -68,9 +68,5 @@ class Graphed(Generic[Result]):
 
     def _record(self, arrays: tuple[Array, ...]) -> _Recording[Result]:
         graph, inputs = torch.cuda.CUDAGraph(), [torch.tensor(array, device=self._device) for array in arrays]
-        with ExitStack() as stack:
-            if gc.isenabled():  # Freeing an earlier run's graph would spoil the recording.
-                gc.disable()
-                stack.callback(gc.enable)
-            stack.enter_context(torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"))
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             return _Recording(graph, inputs, self._function(*inputs))

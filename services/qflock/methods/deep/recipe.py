@@ -74,7 +74,8 @@ def _by_observation(job: Job) -> dict[str, Any]:
 def _has_gpu(job: Job) -> bool:
     from qflock.methods.deep.hardware import choose_device
 
-    return choose_device(job).type == "cuda"
+    asked = job.settings.device
+    return (choose_device(job).type if asked == "auto" else asked).startswith("cuda")
 
 
 def _is_ample(job: Job) -> bool:
