@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -12,7 +12,7 @@ demo: .venv/.product
 test: lint .tools/.installed
 	$(PYTEST) -m "not full"
 
-test-all: lint .tools/.installed
+test-all: lint .tools/.installed .venv/.box2d
 	$(PYTEST)
 
 lint: .venv/.dev
@@ -20,7 +20,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .tools/.installed $(PEERS:%=.peers/%/.installed)
+bench: .tools/.installed .venv/.box2d .peers/sb3/.box2d $(PEERS:%=.peers/%/.installed)
 	$(BIN)/python benchmarks/run.py $(ROWS)
 
 image-check: .tools/.installed
@@ -39,6 +39,14 @@ docs: .venv/.dev
 
 .venv/.dev: .venv/.product
 	$(BIN)/pip $(PIP) --editable ".[dev]"
+	touch $@
+
+# It has no wheel, and pip's isolated build would not find SWIG.
+.venv/.box2d: .venv/.dev
+.peers/sb3/.box2d: .peers/sb3/.installed
+.venv/.box2d .peers/sb3/.box2d:
+	$(@D)/bin/pip $(PIP) setuptools swig
+	PATH="$(CURDIR)/$(@D)/bin:$$PATH" $(@D)/bin/pip $(PIP) --no-build-isolation box2d-py
 	touch $@
 
 .tools/.installed: scripts/install_tools.py | .venv/.dev
