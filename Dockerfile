@@ -1,7 +1,7 @@
 # One image for every role. docs/deploy.md explains the arguments.
 
-# Any Linux image whose python3 is 3.11 or newer and can make a virtual environment.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# Any Linux image whose python3 is 3.14 and can make a virtual environment.
+ARG BASE_IMAGE=python:3.14-slim
 FROM ${BASE_IMAGE}
 USER 0
 

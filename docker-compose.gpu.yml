@@ -7,7 +7,7 @@ services:
     build:
       context: .
       args:
-        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-python:3.11-slim-bookworm}
+        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-python:3.14-slim}
         VARIANT: cuda
     environment:
       DEVICE: cuda # Fail if the GPU is out of reach, rather than train on the CPU.

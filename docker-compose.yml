@@ -42,7 +42,7 @@ services:
     build:
       context: .
       args:
-        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-python:3.11-slim-bookworm}
+        BASE_IMAGE: ${QFLOCK_BASE_IMAGE:-python:3.14-slim}
     entrypoint: [sh, /setup.sh]
     command: [*user]
     user: "0:0"

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 # It has a `value`. A race also has `reached`, and if that is false, the value is when it gave up.
-Run: TypeAlias = dict[str, Any]
+type Run = dict[str, Any]
 # By row: its `note`, `setup` and `date`, and each contestant's `runs`.
-Figures: TypeAlias = dict[str, dict[str, Any]]
+type Figures = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Names for the array types that pass between the parts."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Weights: TypeAlias = dict[str, Array]
+type Array = NDArray[Any]
+type Weights = dict[str, Array]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import grpc
 from gymnasium.envs.registration import EnvSpec
@@ -21,8 +21,6 @@ from qflock.rpc.client import CALL_SECONDS, RETRY_SECONDS, Line, Outage, Peer, i
 from qflock.v1 import learner_pb2 as pb
 from qflock.v1.learner_pb2_grpc import LearnerServiceStub
 from qflock.v1.replay_pb2_grpc import ReplayServiceStub
-
-T = TypeVar("T")
 
 _CAUSE_CHARACTERS = 100_000
 _IDLE_SECONDS = 1.0
@@ -128,7 +126,7 @@ class Client:
             if not environment:
                 raise JobOver
 
-    def _insist(self, call: Callable[[], T | None]) -> T:
+    def _insist[T](self, call: Callable[[], T | None]) -> T:
         """Put a call to the learner until it has an answer."""
         outage = Outage(self._to_learner.peer)
         while True:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -31,7 +31,7 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
-SimulatorMaker: TypeAlias = Callable[[EnvSpec, Job, int], Simulator]
+type SimulatorMaker = Callable[[EnvSpec, Job, int], Simulator]
 
 
 def simulate(spec: EnvSpec, job: Job, count: int, apart: bool = False) -> Simulator:

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import ale_py
 import gymnasium as gym
@@ -16,7 +16,7 @@ from qflock.extending import find_class, import_for
 from qflock.settings.live import require_objects
 from qflock.settings.schema import Settings
 
-Env: TypeAlias = gym.Env[Any, Any]
+type Env = gym.Env[Any, Any]
 
 gym.register_envs(ale_py)
 

@@ -5,14 +5,14 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from qflock.errors import BadInput
 from qflock.experiments.stored import digest
 
-Axes: TypeAlias = dict[str, list[Any]]
+type Axes = dict[str, list[Any]]
 MAX_RUNS = 5000
 _LONGEST_NAME = 120
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from qflock.arrays import Weights
 from qflock.errors import BadInput
@@ -20,7 +20,7 @@ from qflock.settings.schema import FIELDS, validate
 from qflock.store import files, given
 from qflock.store.directory import RunDirectory
 
-Flat: TypeAlias = dict[str, Any]  # settings by their dotted keys
+type Flat = dict[str, Any]  # settings by their dotted keys
 SWEEP_FILE = "sweep.json"
 FINISHED = ("finished", "reached")
 

@@ -6,7 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
-from typing import Any, TypeAlias
+from typing import Any
 
 from qflock.envs.atari_scores import human_normalised
 from qflock.experiments.estimates import estimate
@@ -14,7 +14,7 @@ from qflock.experiments.grouping import Group, Grouping
 from qflock.experiments.showing import table
 from qflock.experiments.stored import identity
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

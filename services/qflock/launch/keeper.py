@@ -3,13 +3,11 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from qflock.errors import EnvironmentFailed
 from qflock.launch.child import Child, Died
 from qflock.launch.deaths import QUICK_DEATHS, Deaths
-
-T = TypeVar("T")
 
 
 class Keeper:
@@ -29,8 +27,8 @@ class Keeper:
         """For a child that takes no more calls. The future ends only in an error."""
         return self._persist(lambda: self._child.outlive())
 
-    def _persist(self, attempt: Callable[[], T]) -> Future[T]:
-        def persist() -> T:
+    def _persist[T](self, attempt: Callable[[], T]) -> Future[T]:
+        def persist[T]() -> T:
             while True:
                 try:
                     return attempt()

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from gymnasium.envs.registration import EnvSpec
 from prometheus_client import CollectorRegistry
@@ -29,7 +28,7 @@ from qflock.store.directory import RunDirectory
 from qflock.store.recorder import Recorder
 from qflock.telemetry import exported
 
-Callback: TypeAlias = Callable[[Progress], object]
+type Callback = Callable[[Progress], object]
 
 
 def _by_settings(spec: EnvSpec, job: Job) -> Placement:

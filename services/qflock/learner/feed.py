@@ -1,12 +1,12 @@
 """All that the learner knows of its actors. Each placement supplies one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from qflock.arrays import Weights
 from qflock.experience.chunk import Chunk, Position
 
-Status: TypeAlias = Callable[[], dict[str, Any]]
+type Status = Callable[[], dict[str, Any]]
 
 
 class Delivery(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from statistics import fmean
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from qflock.settings.schema import Settings
 from qflock.store.checkpoint import Ledger
 
 # Starts `Evaluator.returns`, here or in another process.
-Play: TypeAlias = Callable[[Weights, np.random.Generator, float, float | None], Future[list[float]]]
+type Play = Callable[[Weights, np.random.Generator, float, float | None], Future[list[float]]]
 
 
 class Snapshot(NamedTuple):

@@ -1,7 +1,7 @@
 """The settings `policy` and `behaviour`, as probabilities of actions."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from qflock.methods.features.coordinates import Coordinates
 from qflock.settings.live import require_objects
 
 # From packed observations and their masks to probabilities [rows, actions].
-Chances: TypeAlias = Callable[[Array, Array], Array]
+type Chances = Callable[[Array, Array], Array]
 
 
 def acting_policy(job: Job) -> Chances | None:

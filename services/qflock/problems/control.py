@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete
 
 from qflock.arrays import Array
 
-Info: TypeAlias = dict[str, Any]
+type Info = dict[str, Any]
 
 
 class MountainCar(MountainCarEnv):

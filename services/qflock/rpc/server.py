@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -14,8 +14,7 @@ from qflock.errors import BadInput, RunFailed
 from qflock.rpc.address import Address
 from qflock.rpc.options import KEEPALIVE, MAX_REQUEST_BYTES, READY, bearer
 
-T = TypeVar("T")
-Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
+type Context = grpc.aio.ServicerContext[Any, Any]
 
 
 def check_exposure(listen: Address, access: Access) -> None:
@@ -92,7 +91,7 @@ class Server:
         state = states.SERVING if ready else states.NOT_SERVING
         asyncio.run_coroutine_threadsafe(self._health.set(READY, state), self.loop)
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
+    def run[T](self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result()
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ A study is a module with the members of `Study`. This one imports none of them, 
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from qflock.errors import BadInput
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from qflock.studies.lab import Lab
 
-Results: TypeAlias = dict[str, Any]  # plain data, as in results.json
+type Results = dict[str, Any]  # plain data, as in results.json
 
 STUDIES = {
     "mountain-car": "Sarsa's cost-to-go as it learns, with tiles and with RBFs, and its learning curves",

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -18,7 +18,7 @@ from qflock.launch.child import Child
 from qflock.seeds import draw_seeds
 from qflock.studies import Results
 
-Task: TypeAlias = Callable[[], Results]
+type Task = Callable[[], Results]
 _LINE_SECONDS = 10.0
 
 

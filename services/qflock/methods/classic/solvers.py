@@ -3,7 +3,7 @@
 import logging
 import warnings
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -13,7 +13,7 @@ import scipy.sparse.linalg
 from qflock.arrays import Array
 from qflock.settings.schema import Settings
 
-Matrix: TypeAlias = Any  # a numpy array, or a scipy sparse one
+type Matrix = Any  # a numpy array, or a scipy sparse one
 
 _DENSE_LIMIT = 600  # A sparse system this small is faster to solve densely.
 _RANK_TOLERANCE = 1e-12

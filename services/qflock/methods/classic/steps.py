@@ -6,7 +6,7 @@ Q-learning differ only in what `Framer` writes here.
 """
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numba
 import numpy as np
@@ -20,7 +20,7 @@ from qflock.methods.exploration import epsilons
 from qflock.methods.fixed_policy import fixed_policy
 
 # Whose values are learned: those of the `policy` setting, of the actors' own ε-greedy policy, or the greedy one's.
-Aim: TypeAlias = Literal["policy", "own", "greedy"]
+type Aim = Literal["policy", "own", "greedy"]
 
 
 class Steps(NamedTuple):

@@ -1,6 +1,6 @@
 """Joins each lane's rows across chunks, and holds back those that a method cannot use yet."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from qflock.arrays import Array
 from qflock.experience.chunk import Chunk, Rows, ends_episode
 
 # What a step must wait for: nothing, the action after it, or the end of its episode.
-Wait: TypeAlias = Literal["nothing", "action", "episode"]
+type Wait = Literal["nothing", "action", "episode"]
 
 
 class Stretch(NamedTuple):

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,7 +15,7 @@ from qflock.methods.classic.rules import Step, Work, extend_trace
 from qflock.methods.classic.steps import Steps
 from qflock.methods.classic.vectors import Sum, add, entries, fade, inlined
 
-Rule: TypeAlias = Callable[[Any, Work, Step, Sum, Array], None]
+type Rule = Callable[[Any, Work, Step, Sum, Array], None]
 
 
 class Traces(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from qflock.methods.deep.inputs import Parts, Pixels, Window
 
-Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # (width,), or (channels, height, width) for an image
+type Shapes = Mapping[str, tuple[int, ...]]  # (width,), or (channels, height, width) for an image
 
 
 class Mlp(nn.Module):

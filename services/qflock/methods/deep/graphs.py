@@ -3,15 +3,13 @@
 import gc
 import weakref
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from qflock.arrays import Array
-
-Result = TypeVar("Result")
 
 
 def pinned(array: Array) -> Tensor:
@@ -21,13 +19,13 @@ def pinned(array: Array) -> Tensor:
     return staged
 
 
-class _Recording(NamedTuple, Generic[Result]):
+class _Recording[Result](NamedTuple):
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
     result: Result
 
 
-class Graphed(Generic[Result]):
+class Graphed[Result]:
     """Calls a method of tensors through CUDA graphs, one for each set of shapes.
 
     Its Python runs only twice for each: to warm up, and to be recorded. So it must change nothing on the host, and

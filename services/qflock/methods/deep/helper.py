@@ -4,10 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _LEAD = 2  # items
 
 
@@ -17,14 +14,14 @@ class Helper:
     def __init__(self, thread: Executor | None = None) -> None:
         self.thread = thread
 
-    def start(self, job: Callable[[], Result]) -> Callable[[], Result]:
+    def start[Result](self, job: Callable[[], Result]) -> Callable[[], Result]:
         """Gives a way to get the result. A job that the thread has not begun by then is taken back."""
         if not self.thread:
             return job
         future = self.thread.submit(job)
         return lambda: job() if future.cancel() else future.result()
 
-    def ahead(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def ahead[Item, Result](self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """As `map`, but the next results are made while one is in use."""
         results: deque[Callable[[], Result]] = deque()
         for item in items:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ class Pixels:
         return Pixels(self.rows, self.places[samples])
 
 
-Parts: TypeAlias = Mapping[str, Tensor | Pixels]  # A built-in network also takes its first windows for an image.
+type Parts = Mapping[str, Tensor | Pixels]  # A built-in network also takes its first windows for an image.
 
 
 class Input(nn.Module):

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Inputs: TypeAlias = dict[str, Tensor]
+type Inputs = dict[str, Tensor]
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """From the settings `network` and `loss` to modules. The built-in ones are found and made as a user's are."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,8 +12,6 @@ from qflock.methods.deep.losses import Loss
 from qflock.methods.deep.recipe import BUILT_IN
 from qflock.settings.live import require_objects
 from qflock.settings.schema import Settings
-
-Part = TypeVar("Part", bound=nn.Module)
 
 
 def make_body(settings: Settings, shapes: Shapes) -> nn.Module:
@@ -43,7 +41,9 @@ def _check_values(loss: Loss, leading: list[int]) -> None:
         raise BadInput(f"loss: its `values` must turn outputs of shape {shape} into {leading} (got {given})")
 
 
-def _make(settings: Settings, key: str, base: type[Part], label: str, *arguments: Any, **keywords: Any) -> Part:
+def _make[Part: nn.Module](
+    settings: Settings, key: str, base: type[Part], label: str, *arguments: Any, **keywords: Any
+) -> Part:
     require_objects(settings, key, f"{key}_kwargs")
     maker = settings[key]
     if isinstance(maker, str):

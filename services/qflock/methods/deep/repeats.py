@@ -188,7 +188,7 @@ class _Pick(torch.autograd.Function):
 
 
 def _pick(rows: Tensor, numbers: Array) -> Tensor:
-    picked: Tensor = _Pick.apply(rows, numbers)  # type: ignore[no-untyped-call]
+    picked: Tensor = _Pick.apply(rows, numbers)
     return picked
 
 
