@@ -4,14 +4,14 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-base=localhost/qflock-base:bookworm
+base=localhost/qflock-base:forky
 image=localhost/qflock:check
 
 import_base() (
   root=$(mktemp -d)
   trap 'rm -rf --one-file-system "$root"' EXIT
   chmod 755 "$root"
-  debootstrap --variant=minbase --include=ca-certificates,netbase,python3,python3-venv bookworm "$root" > /dev/null
+  debootstrap --variant=minbase --include=ca-certificates,netbase,python3,python3-venv forky "$root" > /dev/null
   tar -C "$root" -c . | podman import --change ENV=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin - $base
 )
 

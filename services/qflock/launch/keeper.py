@@ -28,7 +28,7 @@ class Keeper:
         return self._persist(lambda: self._child.outlive())
 
     def _persist[T](self, attempt: Callable[[], T]) -> Future[T]:
-        def persist[T]() -> T:
+        def persist() -> T:
             while True:
                 try:
                     return attempt()
