@@ -40,7 +40,7 @@ def watch(path):
     with av.open(path) as file:
         stream = file.streams.video[0]
         frames = np.array([frame.to_ndarray(format="rgb24") for frame in file.decode(stream)])
-        return frames, stream.guessed_rate, (stream.codec.canonical_name, stream.pix_fmt)
+        return frames, stream.guessed_rate, (stream.cctx.codec.canonical_name, stream.cctx.pix_fmt)
 
 
 @pytest.fixture

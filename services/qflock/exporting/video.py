@@ -57,8 +57,8 @@ class _Film:
             if self._stream is None:
                 stream = self._file.add_stream(self._codec, Fraction(float(rate)).limit_denominator(1001))
                 self._stream = cast(av.VideoStream, stream)
-                self._stream.height, self._stream.width, _ = picture.shape
-                self._stream.pix_fmt = self._pixels
+                self._stream.cctx.height, self._stream.cctx.width, _ = picture.shape
+                self._stream.cctx.pix_fmt = self._pixels
             self._file.mux(self._stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
 
     def finish(self) -> None:
