@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import qflock
 from qflock.cli.main import app
+from support import command
 
 full = pytest.mark.full
 SMALL = {"steps": 600, "batch_size": 32, "samples_per_step": 4, "envs_per_actor": 2, "precision": "float32"}
@@ -158,6 +159,12 @@ def test_what_cannot_be_exported_is_refused_in_words(train, tmp_path, capfd, set
         qflock.export_onnx(run, folder / "earlier.onnx")
     assert [path.read_text() for path in folder.iterdir()] == ["earlier"]
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_command_prints_one_line(train, tmp_path):
+    done = command("export", train("CartPole-v1", **SMALL).directory, "--onnx", "a.onnx", cwd=tmp_path)
+    assert done.stdout.startswith("Wrote a.onnx.") and done.stdout.count("\n") == 1
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_command_says_what_it_cannot_write(train, tmp_path):

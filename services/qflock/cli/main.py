@@ -56,9 +56,14 @@ def main(
 
     Exit status: 0 done, 2 bad input, 1 failed.
     """
-    # Collect once and no more: as it exits, Python would search torch's objects again and again, for most of a second.
-    atexit.register(gc.freeze)
-    atexit.register(gc.collect)
+    atexit.register(_collect_once)
+
+
+def _collect_once() -> None:
+    """As it exits, Python would search torch's objects again and again, for most of a second."""
+    if "triton" not in sys.modules:  # It would list all that is left as leaks.
+        gc.collect()
+        gc.freeze()
 
 
 @app.command()
