@@ -53,7 +53,9 @@ docs: .venv/.dev
 	$(BIN)/python scripts/install_tools.py
 	touch $@
 
+# MushroomRL asks for a NumPy and a pygame that have no wheels, so its file lists what it needs.
 .peers/%/.installed: benchmarks/%-requirements.txt
 	$(PYTHON) -m venv .peers/$*
-	.peers/$*/bin/pip install --quiet --requirement $<
+	.peers/$*/bin/pip install --quiet $$(grep -v mushroom-rl $<)
+	.peers/$*/bin/pip install --quiet --no-deps --requirement $<
 	touch $@
