@@ -22,8 +22,10 @@ from harness import ROOT, machine
 
 STOCK = "A stock PyTorch loop"
 REPLAYS = {"Uniform": {}, "Prioritised": {"prioritised": {"enabled": True}}}
-PONG = "PongNoFrameskip-v4 --until-return 18"
-BREAKOUT = "BreakoutNoFrameskip-v4 --until-return 317 --steps 10000000"
+# Weights are sent less often than by default, since each of a dozen actors gets its own copy.
+PONG = "PongNoFrameskip-v4 --preset quick --until-return 18 --set broadcast_period_updates=128"
+BREAKOUT = "BreakoutNoFrameskip-v4 --until-return 317 --steps 10000000 --set broadcast_period_updates=512"
+BREAKOUT += " --set batch_size=256 --set samples_per_step=16"
 TINY_RACE = "--steps 320 --set envs_per_actor=2 --set samples_per_step=1 --set eval.episodes=1"
 TINY_RACE += " --set eval.max_episode_steps=10 --set checkpoint.every_steps=64 --set network=compact"
 
@@ -32,7 +34,7 @@ def updates_row(options: argparse.Namespace, batch: int, counts_samples: bool, l
     name, unit = f"batch{batch}", f"{'samples' if counts_samples else 'updates'} a second"
     size, rows, seconds = (1, 128, 0.01) if options.tiny else (batch, 20_000, 2)
     share, device = 1 if counts_samples else 1 / size, options.device
-    settings = nature.SETTINGS | {"device": device, "batch_size": size, "warmup_steps": rows}
+    settings = nature.SETTINGS | {"device": device, "cuda_graphs": True, "batch_size": size, "warmup_steps": rows}
     settings["target_network"] = {"period_updates": 2560}  # Whole turns, so that no graph is recorded in the window.
 
     def clock() -> float:
@@ -55,7 +57,7 @@ def updates_row(options: argparse.Namespace, batch: int, counts_samples: bool, l
 
 
 def race_row(options: argparse.Namespace, name: str, job: str, seconds: int, limit_seconds: int, seeds: int) -> Row:
-    arguments = f"{job} --set device={options.device} {TINY_RACE * options.tiny} {options.extra}"
+    arguments = f"{job} --set device={options.device} --set cuda_graphs=true {TINY_RACE * options.tiny} {options.extra}"
     actors = 1 if options.tiny else options.actors
 
     def race(seed: int) -> Run:

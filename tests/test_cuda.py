@@ -36,10 +36,10 @@ def test_values_are_right(train, monkeypatch, share, settings):
     assert [policy.value(0), policy.value(1)] == pytest.approx([9, 10], abs=0.15)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("precision", "graphs"), [("float32", False), ("bfloat16", True)])
 @pytest.mark.parametrize("option", OPTIONS)
-def test_every_option_finds_the_right_values(train, option, precision):
-    check_probe(train, "TwoStates", option, device="cuda", precision=precision)
+def test_every_option_finds_the_right_values(train, option, precision, graphs):
+    check_probe(train, "TwoStates", option, device="cuda", precision=precision, cuda_graphs=graphs)
 
 
 @pytest.mark.parametrize("settings", [*OPTIONS.values(), PARTS], ids=[*OPTIONS, "own parts"])
@@ -64,9 +64,7 @@ GRAPHED = OPTIONS | {
 
 
 def with_and_without_graphs(steps, env, settings):
-    _, job = job_for(env, **settings)
-    graphed, plain = DQN(job, CUDA), DQN(job, CUDA)
-    plain._graphs = None
+    graphed, plain = (DQN(job_for(env, cuda_graphs=used, **settings)[1], CUDA) for used in (True, False))
     graphed._block_updates = plain._block_updates = 2
     for chunk in fed(steps, env, **settings)[1]:
         graphed.learn(*chunk)
@@ -98,7 +96,7 @@ def test_graphs_of_two_lengths_take_turns_on_images(network):
 
 def test_the_host_does_not_wait_for_the_gpu():
     settings = {"envs_per_actor": 2, "warmup_steps": 64, "batch_size": 8, "samples_per_step": 2, "device": "cuda"}
-    method = DQN(job_for("PongNoFrameskip-v4", replay={"capacity": 5000}, **settings)[1], CUDA)
+    method = DQN(job_for("PongNoFrameskip-v4", replay={"capacity": 5000}, cuda_graphs=True, **settings)[1], CUDA)
     chunks = fed(320, "PongNoFrameskip-v4", replay={"capacity": 5000}, **settings)[1]
     for chunk in chunks[:8]:
         method.learn(*chunk)
@@ -111,7 +109,9 @@ def test_the_host_does_not_wait_for_the_gpu():
     assert method.updates == 64
 
 
-@pytest.mark.parametrize("settings", [{}, {"prioritised": True}, {"target_network.acts": True}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"cuda_graphs": True}, {"prioritised": True}, {"target_network.acts": True}], ids=str
+)
 def test_a_run_that_diverges_says_so_and_keeps_its_last_good_policy(train, tmp_path, settings):
     wild = {"learning_rate": 1e30, "optimizer": {"kind": "sgd", "max_gradient_norm": None}, "layer_norm": False}
     with pytest.raises(qflock.RunFailed, match="dqn diverged"):

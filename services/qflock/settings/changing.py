@@ -31,7 +31,7 @@ RESUME_KEYS = (
     ),
     *("optimizer.schedule", "optimizer.decay_steps", "optimizer.final_rate_share", "prioritised.correction_steps"),
     *("actors", "chunk_length", "window_steps", "broadcast_period_updates"),
-    *("device", "precision", "learner_threads"),
+    *("device", "precision", "cuda_graphs", "learner_threads"),
     *("env_restarts", "silence_seconds", "outage_seconds", "info_keys", "tensorboard"),
 )
 

@@ -308,6 +308,8 @@ class Settings(Group):
     """The learner's device: `auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Training's arithmetic below the head. `auto` is bfloat16 for images, if the hardware has it."""
+    cuda_graphs: bool = False
+    """On a GPU that holds the replay, launch DQN's updates as CUDA graphs, if the network and loss are built in."""
     learner_threads: Positive | None = None
     """Most threads for the learner's arithmetic. Left empty, it follows the model and the free cores."""
 

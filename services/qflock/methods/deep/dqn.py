@@ -67,7 +67,8 @@ class DQN:
         ahead = _PRIORITISED_AHEAD_UPDATES if self.priorities else _AHEAD_UPDATES
         self._block_updates = max(self._batches.per_pass, ahead * hardware.splits_into_jobs(job))
         # Code of the user's may branch on values, or keep count in Python, which a recording would not repeat.
-        self._graphs = Graphed(self._update, device) if self.replica.frames.is_cuda and is_built_in(settings) else None
+        graphed = settings.cuda_graphs and self.replica.frames.is_cuda and is_built_in(settings)
+        self._graphs = Graphed(self._update, device) if graphed else None
 
     def learn(self, chunk: Chunk, steps: int) -> None:
         settings, copies = self._settings, self._settings.target_network

@@ -45,9 +45,6 @@ _AMPLE = {
     "broadcast_period_updates": 32,
 }
 
-# An update costs a GPU little, and its size less. Sending weights to a dozen actors costs the host much.
-_AMPLE_ON_GPU = {"batch_size": 256, "samples_per_step": 16, "broadcast_period_updates": 512}
-_QUICK_ON_GPU = {"broadcast_period_updates": 128}
 
 _QUICK = {
     "network": "compact",
@@ -71,24 +68,17 @@ def _by_observation(job: Job) -> dict[str, Any]:
     return _IMAGES if has_images(job) else {}
 
 
-def _has_gpu(job: Job) -> bool:
-    from qflock.methods.deep.hardware import choose_device
-
-    asked = job.settings.device
-    return (choose_device(job).type if asked == "auto" else asked).startswith("cuda")
-
-
 def _is_ample(job: Job) -> bool:
     """A GPU or a long run can afford a network that keeps a map of the screen, and the steps that it needs."""
-    return job.settings.steps >= 2_000_000 or _has_gpu(job)
+    from qflock.methods.deep.hardware import choose_device
+
+    return job.settings.steps >= 2_000_000 or choose_device(job).type == "cuda"
 
 
 def _by_means(job: Job) -> dict[str, Any]:
     if not has_images(job) or follows_paper(job):
         return {}
-    if job.settings.preset == "quick":
-        return _QUICK | _QUICK_ON_GPU if _has_gpu(job) else _QUICK
-    return _AMPLE | _AMPLE_ON_GPU if _has_gpu(job) else _AMPLE if _is_ample(job) else {}
+    return _QUICK if job.settings.preset == "quick" else _AMPLE if _is_ample(job) else {}
 
 
 def _by_options(job: Job) -> dict[str, Any]:
