@@ -26,13 +26,18 @@ class Memory:
         self._added += len(slots)
 
     def take(self, ages: Array) -> Batch:
-        """The steps at these places, counted from the oldest, as steps that do not follow one another."""
+        """The steps at these places, counted from the oldest, as steps that do not follow one another.
+
+        Where one ends in the state that the next starts from, they share a row, so its features are worked out once.
+        """
         slots, count = (self._added - len(self) + ages) % self._capacity, len(ages)
         before, after, *columns = (column[slots] for column in self._columns)
+        apart = np.ones(count, bool)
+        apart[:-1] = (after[:-1] != before[1:]).any(1)
         steps = Steps(*columns)._replace(
             now=np.arange(count),
-            then=count + np.arange(count),
+            then=np.where(apart, count + apart.cumsum() - 1, 1 + np.arange(count)),
             carry=np.zeros(count),
             lane=np.zeros(count, np.int64),
         )
-        return Batch(np.concatenate([before, after]), steps)
+        return Batch(np.concatenate([before, after[apart]]), steps)
