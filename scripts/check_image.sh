@@ -11,7 +11,8 @@ import_base() (
   root=$(mktemp -d)
   trap 'rm -rf --one-file-system "$root"' EXIT
   chmod 755 "$root"
-  debootstrap --variant=minbase --include=ca-certificates,netbase,python3,python3-venv forky "$root" > /dev/null
+  # Debian 14 has Python 3.14. An older debootstrap does not know it by name, so it is given the script for sid.
+  debootstrap --variant=minbase --include=ca-certificates,netbase,python3,python3-venv forky "$root" "" sid > /dev/null
   tar -C "$root" -c . | podman import --change ENV=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin - $base
 )
 
