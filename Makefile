@@ -1,7 +1,8 @@
 PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Where Python may not write bytecode, each process that a test starts would compile the source anew.
+PYTEST := $(BIN)/python -m compileall -q services tests && $(BIN)/pytest --dist worksteal
 PEERS := mushroom rllib sb3 tianshou
 
 .PHONY: demo test test-all lint bench image-check protos docs
@@ -9,11 +10,12 @@ PEERS := mushroom rllib sb3 tianshou
 demo: .venv/.product
 	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
 
+# Many of these tests wait for other processes, so two cores have room for three.
 test: lint .tools/.installed
-	$(PYTEST) -m "not full"
+	$(PYTEST) --numprocesses 3 -m "not full"
 
 test-all: lint .tools/.installed .venv/.box2d
-	$(PYTEST)
+	$(PYTEST) --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -96,6 +96,7 @@ def test_lambda_on_the_19_state_walk(study):
     assert costs_of(walk, "true online") == pytest.approx([0.347, 0.276, 0.257, 0.280, 0.320, 0.482], abs=0.03)
 
 
+@full
 def test_lambda_in_the_puddle_world(study):
     puddle = study("lambda", problems=["Puddle world"], traces=["replacing"], decays=[0, 0.9])["Puddle world"]
     plain, traced = costs_of(puddle, "replacing")

@@ -88,7 +88,7 @@ GROUPS = {"gamma": 1, "features": {"kind": "aggregate", "bins": 10}}
     ("algo", "settings", "limit"),
     [
         ("mc", {}, 0.05438),
-        ("lstd", {"trace_decay": 0.8}, 0.06001),
+        pytest.param("lstd", {"trace_decay": 0.8}, 0.06001, marks=full),
         ("replay-td", {"targets": "oracle", "steps": 100_000}, 0.05438),
         pytest.param("td", {"steps": 4_000_000}, 0.11674, marks=full),
         pytest.param("lsmc", {}, 0.05438, marks=full),
@@ -101,7 +101,7 @@ def test_the_1000_state_walk_sampled(train, algo, settings, limit):
     assert run.metrics[-1]["weighted_value_error"] == pytest.approx(limit, abs=0.008)
 
 
-@pytest.mark.parametrize("algo", ["td", "tdc", pytest.param("gtd2", marks=full)])
+@pytest.mark.parametrize("algo", ["td", *(pytest.param(algo, marks=full) for algo in ("tdc", "gtd2"))])
 def test_the_spiral(train, algo):
     settings = {"network": "qflock.problems.spiral:Spiral", "optimizer": {"kind": "sgd"}, "learning_rate": 0.05}
     settings |= {"steps": 2000} if algo == "td" else {"steps": 10_000, "correction_rate": 0.1}
