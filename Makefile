@@ -2,7 +2,7 @@ PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 PIP := install --quiet --constraint constraints.txt
 # Where Python may not write bytecode, each process that a test starts would compile the source anew.
-PYTEST := $(BIN)/python -m compileall -q services tests && $(BIN)/pytest --dist worksteal
+PYTEST := $(BIN)/python -m compileall -q services tests && $(BIN)/pytest --numprocesses 2 --dist worksteal
 PEERS := mushroom rllib sb3 tianshou
 
 .PHONY: demo test test-all lint bench image-check protos docs
@@ -10,12 +10,11 @@ PEERS := mushroom rllib sb3 tianshou
 demo: .venv/.product
 	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
 
-# Many of these tests wait for other processes, so two cores have room for three.
 test: lint .tools/.installed
-	$(PYTEST) --numprocesses 3 -m "not full"
+	$(PYTEST) -m "not full"
 
 test-all: lint .tools/.installed .venv/.box2d
-	$(PYTEST) --numprocesses 2
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

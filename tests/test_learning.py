@@ -71,10 +71,9 @@ def expected_return(name, choose):
     return env.unwrapped.initial_state_distrib @ values
 
 
+@full
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(
-    "name", ["Taxi-v3", *(pytest.param(name, marks=full) for name in ("CliffWalking-v1", "FrozenLake-v1"))]
-)
+@pytest.mark.parametrize("name", ["Taxi-v3", "CliffWalking-v1", "FrozenLake-v1"])
 def test_q_learning_comes_within_a_tenth_of_the_best_return(train, name, seed):
     policy, env = train(name, algo="q-learning", steps=500_000, seed=seed).policy, gym.make(name).unwrapped
     states = range(env.observation_space.n)

@@ -14,7 +14,7 @@ from qflock.studies.trials import LINEAR, OFF, TRIALS
 from qflock.studies.tuning import tuned
 
 full = pytest.mark.full
-two_seeds = pytest.mark.parametrize("seed", [0, pytest.param(1, marks=full)])
+two_seeds = pytest.mark.parametrize("seed", [0, 1])
 
 
 @pytest.fixture
@@ -69,9 +69,8 @@ def test_tuning_walks_to_the_best_step_size_and_past_failures():
     assert tuned(costs, 100).best is None
 
 
-@pytest.mark.parametrize(
-    "sizes", [{"seeds": 1, "chunk_length": 16}, pytest.param({"workers": 2, "seed": 1}, marks=full)]
-)
+@full
+@pytest.mark.parametrize("sizes", [{"seeds": 1, "chunk_length": 16}, {"workers": 2, "seed": 1}])
 def test_mountain_car(study, sizes):
     agents = study("mountain-car", **sizes)["agents"]
     for name, last, bound in (("Tiles, λ = 0", 100, 130), ("Tiles, λ = 0.9", 100, 120), ("RBFs, λ = 0.9", 20, 170)):
@@ -119,6 +118,7 @@ def test_lambda_in_control(study):
         assert all(0 < entry["best"] < len(entry["rates"]) - 1 >= 4 for entry in results[name]["replacing"])
 
 
+@full
 @two_seeds
 def test_baird(study, seed):
     results = study("baird", seeds=3, seed=seed)
@@ -173,13 +173,13 @@ MARKS = {
 
 
 @pytest.mark.parametrize(
-    "sizes", [{"seeds": 1, "models": ["Table", "Linear"]}, pytest.param({"workers": 2, "seed": 1}, marks=full)]
+    "sizes", [{"seeds": 1, "models": ["Linear"]}, pytest.param({"workers": 2, "seed": 1}, marks=full)]
 )
 def test_convergence(study, sizes):
-    results, columns = study("convergence", **sizes), 2 if "models" in sizes else 3
+    results, columns = study("convergence", **sizes), slice(1, 2) if "models" in sizes else slice(3)
     for setting, rows in MARKS.items():
         found = {row: [cell["mark"] for cell in cells.values()] for row, cells in results[setting].items()}
-        assert found == {row: marks.split()[:columns] for row, marks in rows.items()}
+        assert found == {row: marks.split()[columns] for row, marks in rows.items()}
     lstd, td = (results["Off-policy"][row]["Linear"] for row in ("LSTD", "TD(0)"))
     assert (lstd["problems"], lstd["remark"]) == (["Kolter's pair"], "taught as ✓")
     assert (td["problems"], td["remark"]) == (["w → 2w", "Baird's star"], "")
@@ -228,6 +228,7 @@ def test_lstd_has_no_answer_on_kolters_pair_and_a_good_one_on_policy():
         assert rig.error() < 0.02
 
 
+@full
 @two_seeds
 def test_random_walk(study, seed):
     results = study("random-walk", seed=seed, seeds=2, steps=100_000, passes=40)
@@ -247,6 +248,7 @@ def test_random_walk(study, seed):
         assert last < min(first / 4, 0.03)
 
 
+@full
 @two_seeds
 def test_lspi_chain(study, caplog, seed):
     results = study("lspi-chain", seed=seed)
