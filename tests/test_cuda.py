@@ -36,7 +36,8 @@ def test_values_are_right(train, monkeypatch, share, settings):
     assert [policy.value(0), policy.value(1)] == pytest.approx([9, 10], abs=0.15)
 
 
-@pytest.mark.parametrize(("precision", "graphs"), [("float32", False), ("bfloat16", True)])
+@pytest.mark.parametrize("graphs", [False, True], ids=["plain", "graphs"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_finds_the_right_values(train, option, precision, graphs):
     check_probe(train, "TwoStates", option, device="cuda", precision=precision, cuda_graphs=graphs)
@@ -110,7 +111,7 @@ def test_the_host_does_not_wait_for_the_gpu():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"cuda_graphs": True}, {"prioritised": True}, {"target_network.acts": True}], ids=str
+    "settings", [{}, {"cuda_graphs": True}, {"prioritised": True}, {"target_network.acts": True}], ids=str
 )
 def test_a_run_that_diverges_says_so_and_keeps_its_last_good_policy(train, tmp_path, settings):
     wild = {"learning_rate": 1e30, "optimizer": {"kind": "sgd", "max_gradient_norm": None}, "layer_norm": False}
