@@ -143,7 +143,8 @@ class Drill:
     def finish(self):
         """Restart the learner with a total that lies just ahead, and audit the finished run."""
         fleet = self.fleet
-        assert fleet.stop("learner", signal.SIGTERM) == 143, fleet.log("learner")
+        status = fleet.stop("learner", signal.SIGTERM)
+        assert status == 143, f"exit status {status}:\n{fleet.log('learner')}"
         total = fleet.run.latest_checkpoint().ledger.steps + 1000
         assert fleet.start("learner", *self.job, "--steps", total).wait(120) == 0, fleet.log("learner")
         with suppress(AssertionError):  # The audit then says what the tap has missed.

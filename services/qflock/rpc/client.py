@@ -50,6 +50,9 @@ class Peer(NamedTuple):
             channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(access.authority), [*_OPTIONS, *naming])
         else:
             channel = grpc.insecure_channel(target, _OPTIONS)
+        # Stubs register their methods, which crashes the process if another thread has just closed the channel.
+        # Without a handle they call by name, and a closed channel raises ValueError.
+        vars(channel)["_get_registered_call_handle"] = lambda method: None
         return grpc.intercept_channel(channel, _Signer(access.token)) if access.token else channel
 
     def refusal(self, error: grpc.RpcError) -> BadInput | RunFailed | None:
