@@ -15,10 +15,11 @@ from qflock.rpc.client import Peer
 from qflock.v1 import replay_pb2 as pb
 from qflock.v1.replay_pb2_grpc import ReplayServiceStub
 
-channel = Peer("", Address("127.0.0.1", int(sys.argv[1])), Access(sys.argv[2] or None)).channel()
-early = ReplayServiceStub(channel)
-channel.close()
-for stub in (early, ReplayServiceStub(channel)):
+peer = Peer("", Address("127.0.0.1", int(sys.argv[1])), Access(sys.argv[2] or None))
+used, unused = peer.channel(), peer.channel()
+early = ReplayServiceStub(used)
+used.close(), unused.close()
+for stub in (early, ReplayServiceStub(unused)):
     for call, request in ((stub.Seal, pb.SealRequest()), (stub.Follow, pb.FollowRequest()), (stub.Append, iter(()))):
         try:
             next(call(request, 5))
