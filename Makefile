@@ -5,12 +5,14 @@ PIP := install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m compileall -q services tests && $(BIN)/pytest --numprocesses 2 --dist worksteal
 PEERS := mushroom rllib sb3 tianshou
 
-.PHONY: demo test test-all lint bench image-check protos docs
+.PHONY: demo test quick-tests test-all lint bench image-check protos docs
 
 demo: .venv/.product
 	$(BIN)/qflock train CartPole-v1 --steps 150000 --until-return 475
 
-test: lint .tools/.installed
+test: lint quick-tests
+
+quick-tests: .tools/.installed
 	$(PYTEST) -m "not full"
 
 test-all: lint .tools/.installed .venv/.box2d
